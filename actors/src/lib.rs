@@ -1,0 +1,1 @@
+//! The supervised actors of the Waypost message relay: an embeddable node

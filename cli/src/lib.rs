@@ -1,0 +1,1 @@
+//! A message relay: durable, ordered delivery to a name, over QUIC

@@ -1,0 +1,157 @@
+//! One attempt to reach a relay.
+
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
+use quinn::{
+    ClientConfig, Connection, ConnectionError, Endpoint, TransportErrorCode, crypto::rustls::QuicClientConfig,
+};
+use serde::de::DeserializeOwned;
+use tokio::time::{sleep, timeout};
+use waypost_transport::{
+    ending::{Ending, Hangup},
+    frame::Hello,
+    quic::{self, Link, UdpSocket},
+    secret::Fingerprint,
+    tls::RELAY_NAME,
+};
+
+use crate::Error;
+
+/// How long an attempt may take until a relay has said otherwise.
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The head start that each address has on the next.
+const STAGGER: Duration = Duration::from_millis(250);
+
+/// A client's UDP sockets, one for each IP version, bound when first needed. Clones share them.
+#[derive(Debug, Clone, Default)]
+pub struct Network(Arc<Mutex<[Option<Endpoint>; 2]>>);
+
+impl Network {
+    /// Sends everything through `socket`, which may be a simulation.
+    pub fn with_socket(socket: UdpSocket) -> io::Result<Self> {
+        let endpoint = quic::endpoint(socket, Fingerprint(rand::random()))?;
+        Ok(Self(Arc::new(Mutex::new([Some(endpoint.clone()), Some(endpoint)]))))
+    }
+
+    fn endpoint_for(&self, remote: SocketAddr) -> io::Result<Endpoint> {
+        let slot = &mut self.0.lock()[usize::from(remote.is_ipv6())];
+        if let Some(endpoint) = slot {
+            return Ok(endpoint.clone());
+        }
+        let any = if remote.is_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
+        let socket = quic::bind(SocketAddr::new(any, 0))?;
+        Ok(slot.insert(quic::endpoint(socket, Fingerprint(rand::random()))?).clone())
+    }
+}
+
+/// Knows where a relay is and how to greet it.
+pub(crate) struct Dialer {
+    pub(crate) network: Network,
+    pub(crate) relays: Vec<String>,
+    pub(crate) tls: Arc<QuicClientConfig>,
+    pub(crate) hello: Hello,
+}
+
+impl Dialer {
+    /// Greets the first address that completes a handshake, and returns its answer.
+    pub(crate) async fn dial<A: DeserializeOwned>(&self, limit: Duration) -> Result<(Link, A), Error> {
+        let mut failure = None;
+        let attempt = async {
+            let connection = self.race(&mut failure).await?;
+            Some(self.greet(connection).await.map_err(Error::from))
+        };
+        match timeout(limit, attempt).await {
+            Ok(Some(greeted)) => greeted,
+            _ => Err(failure
+                .unwrap_or_else(|| Error::Unreachable { relays: self.relays.join(", "), waited: limit })),
+        }
+    }
+
+    /// An address that says what is wrong explains more than a silent one, so `failure` keeps it.
+    async fn race(&self, failure: &mut Option<Error>) -> Option<Connection> {
+        let mut attempts: FuturesUnordered<_> =
+            self.relays.iter().zip(0..).map(|(relay, place)| self.reach(relay, STAGGER * place)).collect();
+        while let Some(attempt) = attempts.next().await {
+            match attempt {
+                Ok(connection) => return Some(connection),
+                Err(error) => *failure = Some(error),
+            }
+        }
+        None
+    }
+
+    async fn reach(&self, relay: &str, delay: Duration) -> Result<Connection, Error> {
+        if !delay.is_zero() {
+            sleep(delay).await;
+        }
+        let unusable = |error: &dyn std::error::Error| Error::Link(format!("{relay:?}: {error}"));
+        let addresses = tokio::net::lookup_host(relay).await.map_err(|error| unusable(&error))?;
+        let handshake = |address| {
+            Box::pin(async move {
+                let endpoint = self.network.endpoint_for(address).map_err(|error| unusable(&error))?;
+                let mut config = ClientConfig::new(self.tls.clone());
+                config.transport_config(quic::transport(address));
+                let connecting =
+                    endpoint.connect_with(config, address, RELAY_NAME).map_err(|error| unusable(&error))?;
+                connecting.await.map_err(|error| Error::from(Hangup::Lost(error)))
+            })
+        };
+        let mut handshakes: FuturesUnordered<_> = addresses.map(handshake).collect();
+        let mut outcome = Err(Error::Link(format!("{relay:?} has no address")));
+        while outcome.is_err()
+            && let Some(next) = handshakes.next().await
+        {
+            outcome = next;
+        }
+        outcome
+    }
+
+    async fn greet<A: DeserializeOwned>(&self, connection: Connection) -> Result<(Link, A), Hangup> {
+        let mut link = Link::open(connection).await?;
+        link.control.outlet.say(&self.hello).await?;
+        let answer = link.control.inlet.next().await?.head;
+        Ok((link, answer))
+    }
+}
+
+impl From<Hangup> for Error {
+    fn from(hangup: Hangup) -> Self {
+        // TLS alerts, from RFC 8446 section 6.
+        let is_alert =
+            |code, alerts: &[u8]| alerts.iter().any(|&alert| code == TransportErrorCode::crypto(alert));
+        let code = match &hangup {
+            Hangup::Lost(error) if Ending::Denied.caused(error) => {
+                return Self::AccessDenied(hangup.to_string());
+            }
+            Hangup::Lost(ConnectionError::ConnectionClosed(close)) => close.error_code,
+            Hangup::Lost(ConnectionError::TransportError(error)) => error.code,
+            _ => TransportErrorCode::NO_ERROR,
+        };
+        if is_alert(code, &[120]) {
+            Self::NoCommonVersion
+        } else if is_alert(code, &[42, 43, 44, 45, 46, 48, 51]) {
+            Self::Untrusted(hangup.to_string())
+        } else {
+            Self::Link(hangup.to_string())
+        }
+    }
+}
+
+/// Closes a connection and lets its task send the packet that says so, which a process about to
+/// exit would otherwise never send. QUIC's own drain would add 100 ms to every command.
+pub(crate) async fn hang_up(connection: &Connection) {
+    let sent = || connection.stats().udp_tx.datagrams;
+    let before = sent();
+    Ending::Done.close(connection, "the client is done");
+    tokio::task::yield_now().await;
+    if sent() == before {
+        sleep(Duration::from_millis(2)).await;
+    }
+}

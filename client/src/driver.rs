@@ -1,0 +1,277 @@
+//! The task behind a client: keeps a session, and moves frames between it and the shared state.
+
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use bytes::Bytes;
+use tokio::time::{Instant, sleep};
+use waypost_transport::{
+    Lane, Load,
+    alarm::Alarm,
+    budget::Budget,
+    ending::{Ending, Hangup},
+    frame::{ClientFrame, RelayFrame, Welcome, max_payload},
+    inlet::Arrival,
+    message::{self, SizeLimit},
+    quic::{DATA_IN_FLIGHT, Link},
+};
+
+use crate::{
+    Error, Event,
+    client::Shared,
+    dial::{CONNECT_TIMEOUT, Dialer, hang_up},
+};
+
+/// How long a client without a timeout keeps trying once it is closed.
+const CLOSING_GRACE: Duration = Duration::from_secs(30);
+/// A session that lasted this long was a success, and the backoff starts over.
+const SETTLED: Duration = Duration::from_secs(1);
+
+pub(crate) async fn run(
+    shared: Arc<Shared>,
+    dialer: Dialer,
+    greeted: Option<(Link, Welcome)>,
+    limit: Option<Duration>,
+) {
+    let mut driver = Driver { shared, alarm: Alarm::default(), closing_since: None, stop: Error::Closed };
+    if let Err(error) = driver.keep_session(&dialer, greeted, limit).await {
+        driver.stop = error;
+    }
+}
+
+struct Driver {
+    shared: Arc<Shared>,
+    alarm: Alarm,
+    closing_since: Option<Instant>,
+    stop: Error,
+}
+
+/// Whatever ends the task, the runtime's own shutdown included, nobody is left waiting on it.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.shared.sending.lock().stop(&self.stop);
+        self.shared.receiving.lock().stop(&self.stop);
+        self.shared.stopped.set(self.stop.clone()).ok();
+        self.shared.progress.notify_waiters();
+    }
+}
+
+impl Driver {
+    async fn keep_session(
+        &mut self,
+        dialer: &Dialer,
+        mut greeted: Option<(Link, Welcome)>,
+        own_limit: Option<Duration>,
+    ) -> Result<(), Error> {
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(20))
+            .with_max_delay(Duration::from_secs(2))
+            .with_jitter()
+            .without_max_times();
+        let (mut backoff, mut relay_limit) = (pauses.build(), CONNECT_TIMEOUT);
+        loop {
+            let attempt = match greeted.take() {
+                Some(greeted) => Ok(greeted),
+                None => self.offline(dialer.dial(own_limit.unwrap_or(relay_limit))).await?,
+            };
+            let error = match attempt {
+                Ok((link, welcome)) => {
+                    let began = Instant::now();
+                    relay_limit = welcome.connect;
+                    let lost = self.online(link, welcome).await?;
+                    if began.elapsed() >= SETTLED {
+                        backoff = pauses.build();
+                    }
+                    lost
+                }
+                Err(error) => error,
+            };
+            if matches!(error, Error::AccessDenied(_)) {
+                return Err(error);
+            }
+            tracing::debug!(%error, "no session; trying again");
+            self.shared.events.send(Event::Disconnected(error)).ok();
+            self.offline(sleep(backoff.next().unwrap_or_default())).await?;
+        }
+    }
+
+    /// Runs `work` while deadlines keep passing. Fails when the client has closed.
+    async fn offline<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
+        let mut work = pin!(work);
+        poll_fn(|cx| {
+            self.shared.driver.register(cx.waker());
+            self.keep_time(cx, Instant::now(), None, None)?;
+            work.as_mut().poll(cx).map(Ok)
+        })
+        .await
+    }
+
+    /// Runs a session and returns why it was lost. Fails when the client has closed.
+    async fn online(&mut self, link: Link, welcome: Welcome) -> Result<Error, Error> {
+        let shared = self.shared.clone();
+        let mut session = Session::begin(&shared, link, welcome);
+        let ended = poll_fn(|cx| {
+            shared.driver.register(cx.waker());
+            let now = Instant::now();
+            let due = match session.advance(cx, now) {
+                Ok(due) => due,
+                Err(hangup) => return Poll::Ready(Ok(hangup)),
+            };
+            let progressed = session.link.data.outlet.stall().progressed();
+            self.keep_time(cx, now, progressed, Some(due))?;
+            Poll::Pending
+        })
+        .await;
+        shared.sending.lock().disconnected();
+        shared.receiving.lock().disconnected();
+        shared.calls.lock().disconnected();
+        match &ended {
+            Ok(hangup) => hangup.close(&session.link.connection),
+            Err(_) => hang_up(&session.link.connection).await,
+        }
+        ended.map(Error::from)
+    }
+
+    fn keep_time(
+        &mut self,
+        cx: &mut Context,
+        now: Instant,
+        link_progressed: Option<Instant>,
+        session_due: Option<Instant>,
+    ) -> Result<(), Error> {
+        let mut sending = self.shared.sending.lock();
+        if sending.expire(now, link_progressed) {
+            self.shared.progress.notify_waiters();
+        }
+        let (sends_due, sends_settled) = (sending.next_deadline(), sending.is_empty());
+        drop(sending);
+
+        let mut closing_due = None;
+        // Sends that have a deadline of their own get all of it.
+        if self.shared.is_closing() && (sends_settled || sends_due.is_none()) {
+            let due = *self.closing_since.get_or_insert(now) + self.shared.timeout.unwrap_or(CLOSING_GRACE);
+            if now >= due || (sends_settled && self.shared.receiving.lock().acks.are_confirmed()) {
+                return Err(Error::Closed);
+            }
+            closing_due = Some(due);
+        }
+        self.alarm.set(cx, [sends_due, session_due, closing_due].into_iter().flatten().min());
+        Ok(())
+    }
+}
+
+struct Session<'a> {
+    shared: &'a Arc<Shared>,
+    link: Link,
+    welcome: Welcome,
+    /// Messages handed to QUIC that the relay has not yet received, by lane.
+    in_flight: [Budget; 2],
+    /// When the control stream last had something to say.
+    spoke: Instant,
+}
+
+impl<'a> Session<'a> {
+    fn begin(shared: &'a Arc<Shared>, mut link: Link, welcome: Welcome) -> Self {
+        // The relay's limit may have been higher when it stored what it now delivers.
+        let largest = |lane| max_payload(SizeLimit::CEILING, lane);
+        link.data.inlet.set_limits(shared.receiving.lock().connected(welcome.window), largest(Lane::Normal));
+        link.control.inlet.set_limits(Budget::new(Load::UNLIMITED), largest(Lane::Control));
+        shared.sending.lock().connected(welcome.size_limit);
+        shared.events.send(Event::Connected).ok();
+        let in_flight = [Budget::new(DATA_IN_FLIGHT.part(128)), Budget::new(DATA_IN_FLIGHT)];
+        Self { shared, link, welcome, in_flight, spoke: Instant::now() }
+    }
+
+    /// Reads and writes all that can be, and returns when to look again.
+    fn advance(&mut self, cx: &mut Context, now: Instant) -> Result<Instant, Hangup> {
+        for lane in Lane::BOTH {
+            while let Poll::Ready(arrival) = self.link.lane(lane).inlet.poll_next(cx, now) {
+                self.dispatch(now, arrival?)?;
+            }
+        }
+        let sent = Lane::BOTH.map(|lane| self.transmit(cx, lane)).contains(&true);
+        let acks_due = self.speak(now, sent || self.shared.is_closing());
+        self.link.control.outlet.flush(cx)?;
+        self.link.data.outlet.flush(cx)?;
+
+        // The heartbeat is pending output like any other, so a link that is dead in either
+        // direction runs this clock out.
+        let stalls = self.link.control.outlet.stall().waiting_since().map(|since| since + self.welcome.stall);
+        if stalls.is_some_and(|due| now >= due) {
+            let detail = format!("the relay has received nothing for {:?}", self.welcome.stall);
+            return Err(Hangup::Local(Ending::Stalled, detail));
+        }
+        Ok([acks_due, stalls].into_iter().flatten().fold(self.spoke + self.welcome.heartbeat, Instant::min))
+    }
+
+    fn dispatch(
+        &mut self,
+        now: Instant,
+        Arrival { head, payload, permit }: Arrival<RelayFrame>,
+    ) -> Result<(), Hangup> {
+        let Shared { sending, receiving, calls, progress, .. } = &**self.shared;
+        match head {
+            RelayFrame::Answer(answer) => {
+                sending.lock().answered(now, answer).map_err(Hangup::protocol)?;
+                progress.notify_waiters();
+            }
+            RelayFrame::Room(to, lane, allowance) => sending.lock().room(&to, lane, allowance),
+            RelayFrame::Holding(turn) => receiving.lock().with_hold(turn, |hold| hold.granted()),
+            RelayFrame::HoldEnded(turn, end) => receiving.lock().with_hold(turn, |hold| hold.end(end.into())),
+            RelayFrame::Drained(turn, count) => receiving.lock().with_hold(turn, |hold| hold.drained(count)),
+            RelayFrame::Deliver(turn, run) => {
+                message::check(&payload, run.count).map_err(Hangup::protocol)?;
+                receiving.lock().with_hold(turn, |hold| hold.arrived(self.shared, run, payload, permit));
+            }
+            RelayFrame::Acked => {
+                receiving.lock().acks.confirm_oldest();
+                progress.notify_waiters();
+            }
+            RelayFrame::Reply(id, outcome) => calls.lock().replied(id, outcome),
+        }
+        Ok(())
+    }
+
+    /// Hands QUIC a few round trips' worth of batches. What waits longer waits in the queue,
+    /// where recipients take turns and small messages gather into batches.
+    fn transmit(&mut self, cx: &mut Context, lane: Lane) -> bool {
+        if !self.shared.sending.lock().has_work(lane) {
+            return false;
+        }
+        let (in_flight, outlet) = (&self.in_flight[lane as usize], &mut self.link.lane(lane).outlet);
+        let round_trip = outlet.round_trip_bytes();
+        let is_open =
+            |room: Load| room.count > 0 && room.bytes > 0 && in_flight.used().bytes < 4 * round_trip;
+        let mut sent = false;
+        while is_open(in_flight.room()) || is_open(in_flight.watch(cx.waker())) {
+            let Some((frame, payload)) = self.shared.sending.lock().next_frame(lane, round_trip) else {
+                break;
+            };
+            let permit = in_flight.try_take(Load::one(payload.len()));
+            outlet.push(&frame, payload, permit);
+            sent = true;
+        }
+        // Looking at a message can end it: the relay's size limit may have changed.
+        self.shared.progress.notify_waiters();
+        sent
+    }
+
+    /// Queues control frames, and returns when waiting acknowledgements are due.
+    fn speak(&mut self, now: Instant, hurry: bool) -> Option<Instant> {
+        let (mut receiving, mut calls) = (self.shared.receiving.lock(), self.shared.calls.lock());
+        let heartbeat = |spoke| (now >= spoke + self.welcome.heartbeat).then_some(ClientFrame::Ping);
+        while let Some(frame) =
+            receiving.next_frame(now, hurry).or_else(|| calls.next_frame()).or_else(|| heartbeat(self.spoke))
+        {
+            self.link.control.outlet.push(&frame, Bytes::new(), None);
+            self.spoke = now;
+        }
+        receiving.acks.due()
+    }
+}

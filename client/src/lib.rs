@@ -1,0 +1,54 @@
+//! The client library of the Waypost message relay.
+//!
+//! A [`Client`] keeps one connection to a relay. Sends are pipelined and batch by themselves.
+//! After a lost connection it reconnects and resends; the relay stores one copy, and a
+//! [`Receiver`] sees each message once.
+//!
+//! ```no_run
+//! use waypost_client::{Client, Credentials};
+//!
+//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::connect(Credentials::load("alice")?).await?;
+//! // The first await queues the message, the second waits until it is on the relay's disk.
+//! let id = client.send(&"bob".parse()?, "hello").await.await.into_result()?;
+//! println!("stored as {id}");
+//!
+//! let mut receiver = client.receive().await?;
+//! let delivery = receiver.next().await?;
+//! println!("{} says {:?}", delivery.from(), delivery.body());
+//! delivery.ack();
+//! client.close().await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod calls;
+mod client;
+mod dial;
+mod driver;
+mod error;
+mod event;
+mod login;
+mod options;
+mod receiving;
+mod requests;
+mod sending;
+
+pub use client::Client;
+pub use dial::Network;
+pub use error::Error;
+pub use event::{Deferral, Event};
+pub use login::{enrol, login};
+pub use options::Options;
+pub use receiving::{Delivery, ReceiveOptions, Receiver};
+pub use sending::{Chain, Message, NotStored, Outcome, Pending};
+pub use waypost_transport::{
+    Lane, Load, MessageId, Name, Refusal, Seq, Seqs, Timestamp,
+    bucket::Rate,
+    call::{Denial, Receipt},
+    credentials::{Credentials, CredentialsError},
+    frame::{Claim, HoldEnd},
+    invite::Invite,
+    message::{Headers, Key, SizeLimit},
+    peer::{Activity, Block, Flow, PeerDetails, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
+};

@@ -1,0 +1,86 @@
+//! A message as its recipient sees it.
+
+use std::{fmt, sync::Arc};
+
+use bytes::Bytes;
+use waypost_transport::{frame::Run, message::Record};
+
+use crate::{Headers, Lane, MessageId, Name, Seq, Timestamp, client::Shared};
+
+/// One frame of messages, shared by their deliveries.
+pub(super) struct Arrived {
+    pub(super) shared: Arc<Shared>,
+    pub(super) run: Run,
+    pub(super) payload: Bytes,
+}
+
+/// A message from the peer's outbox. It stays there until [`Delivery::ack`] is called.
+#[derive(Clone)]
+pub struct Delivery {
+    pub(super) arrived: Arc<Arrived>,
+    pub(super) seq: Seq,
+    pub(super) record: Record,
+}
+
+impl Delivery {
+    /// Its id, the same on every delivery.
+    pub fn id(&self) -> MessageId {
+        MessageId { to: self.to().clone(), seq: self.seq }
+    }
+
+    /// Its position in the outbox.
+    pub fn seq(&self) -> Seq {
+        self.seq
+    }
+
+    /// The sender, as its certificate named it.
+    pub fn from(&self) -> &Name {
+        &self.arrived.run.from
+    }
+
+    /// The recipient.
+    pub fn to(&self) -> &Name {
+        &self.arrived.shared.name
+    }
+
+    /// The lane it came on.
+    pub fn lane(&self) -> Lane {
+        self.arrived.run.lane
+    }
+
+    /// Whether an earlier receiver may have had it.
+    pub fn redelivered(&self) -> bool {
+        self.arrived.run.redelivered
+    }
+
+    /// When the relay took it, by the relay's clock.
+    pub fn sent_at(&self) -> Timestamp {
+        self.arrived.run.sent_at
+    }
+
+    /// Decodes its headers.
+    pub fn headers(&self) -> Headers {
+        self.record.decode_headers(&self.arrived.payload).expect("checked on arrival")
+    }
+
+    /// Its body.
+    pub fn body(&self) -> &[u8] {
+        &self.arrived.payload[self.record.body.clone()]
+    }
+
+    /// Acknowledges it. This returns at once; [`Client::confirm_acks`](crate::Client::confirm_acks)
+    /// waits until the relay has that on disk.
+    pub fn ack(&self) {
+        let shared = &self.arrived.shared;
+        let is_news = shared.receiving.lock().acks.add(self.seq..self.seq + 1, self.record.size() as u64);
+        if is_news {
+            shared.wake_driver();
+        }
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Delivery({} from {}, {} bytes)", self.id(), self.from(), self.body().len())
+    }
+}

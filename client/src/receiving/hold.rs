@@ -1,0 +1,188 @@
+//! One receiver's hold on its outbox, across connections, and the messages that await it.
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    task::{Poll, Waker},
+};
+
+use bytes::Bytes;
+use waypost_transport::{
+    budget::Permit,
+    frame::{ClientFrame, Receive, Run, Turn},
+    message::{Record, prefix},
+};
+
+use super::{Delivery, ReceiveOptions, delivery::Arrived};
+use crate::{Claim, Error, Load, Seq, client::Shared};
+
+struct Unread {
+    arrived: Arc<Arrived>,
+    seq: Seq,
+    offset: usize,
+    _permit: Permit,
+}
+
+/// The question "is there more?".
+#[derive(Clone, Copy, PartialEq)]
+enum Probe {
+    None,
+    Wanted,
+    /// Asked when `had` messages had been received.
+    Asked {
+        had: u64,
+    },
+    /// If the relay had `delivered` no more than that, it had nothing to deliver.
+    Answered {
+        had: u64,
+        delivered: u64,
+    },
+}
+
+pub(crate) struct Hold {
+    request: Receive,
+    /// Whether the present connection has been asked for it.
+    asked: bool,
+    unread: [VecDeque<Unread>; 2],
+    /// By lane: messages below this have arrived before, and are dropped when a reconnect brings
+    /// them again.
+    fresh_from: [Seq; 2],
+    /// Messages that the present connection has brought.
+    received: u64,
+    probe: Probe,
+    ended: Option<Error>,
+    waker: Option<Waker>,
+}
+
+impl Hold {
+    pub(super) fn new(turn: Turn, options: &ReceiveOptions) -> Self {
+        Self {
+            request: Receive { turn, claim: options.claim, limit: options.limit.unwrap_or(u64::MAX) },
+            asked: false,
+            unread: Default::default(),
+            fresh_from: [0; 2],
+            received: 0,
+            probe: Probe::None,
+            ended: None,
+            waker: None,
+        }
+    }
+
+    pub(super) fn turn(&self) -> Turn {
+        self.request.turn
+    }
+
+    pub(super) fn is_asked(&self) -> bool {
+        self.asked
+    }
+
+    pub(super) fn has_frame(&self) -> bool {
+        self.ended.is_none() && (!self.asked || self.probe == Probe::Wanted)
+    }
+
+    pub(super) fn next_frame(&mut self) -> Option<ClientFrame> {
+        if !self.has_frame() {
+            return None;
+        }
+        if !std::mem::replace(&mut self.asked, true) {
+            return Some(ClientFrame::Receive(self.request));
+        }
+        self.probe = Probe::Asked { had: self.received };
+        Some(ClientFrame::Poll(self.turn(), self.received))
+    }
+
+    pub(crate) fn granted(&mut self) {
+        self.request.claim = Claim::Resume;
+        self.wake();
+    }
+
+    pub(crate) fn arrived(&mut self, shared: &Arc<Shared>, run: Run, payload: Bytes, permit: Permit) {
+        // A delivery can overtake the word that the hold was granted.
+        self.granted();
+        self.received += u64::from(run.count);
+        let (lane, end) = (run.lane as usize, run.first.saturating_add(run.count.into()));
+        let seq = run.first.max(self.fresh_from[lane]);
+        if seq < end && self.ended.is_none() {
+            self.fresh_from[lane] = end;
+            let offset = prefix(&payload, Load::new(seq - run.first, u64::MAX)).bytes as usize;
+            let arrived = Arc::new(Arrived { shared: shared.clone(), run, payload });
+            self.unread[lane].push_back(Unread { arrived, seq, offset, _permit: permit });
+        }
+    }
+
+    pub(crate) fn drained(&mut self, delivered: u64) {
+        if let Probe::Asked { had } = self.probe {
+            self.probe = Probe::Answered { had, delivered };
+            self.wake();
+        }
+    }
+
+    /// What has not been read is left for the next receiver.
+    pub(crate) fn end(&mut self, error: Error) {
+        self.ended.get_or_insert(error);
+        self.unread = Default::default();
+        self.wake();
+    }
+
+    pub(super) fn disconnected(&mut self) {
+        (self.asked, self.received) = (false, 0);
+        if self.probe != Probe::None {
+            self.probe = Probe::Wanted;
+        }
+    }
+
+    fn wake(&mut self) {
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+
+    fn wait<T>(&mut self, waker: &Waker) -> Poll<Result<T, Error>> {
+        self.waker = Some(waker.clone());
+        self.ended.clone().map_or(Poll::Pending, |error| Poll::Ready(Err(error)))
+    }
+
+    pub(super) fn poll_granted(&mut self, waker: &Waker) -> Poll<Result<(), Error>> {
+        if self.request.claim == Claim::Resume { Poll::Ready(Ok(())) } else { self.wait(waker) }
+    }
+
+    /// The next message that has arrived, control messages first.
+    pub(super) fn take(&mut self) -> Option<Delivery> {
+        let lane = self.unread.iter_mut().find(|lane| !lane.is_empty())?;
+        let unread = lane.front_mut()?;
+        let record = Record::at(&unread.arrived.payload, unread.offset).expect("checked on arrival");
+        (unread.offset, unread.seq) = (record.body.end, unread.seq + 1);
+        let delivery = Delivery { arrived: unread.arrived.clone(), seq: unread.seq - 1, record };
+        if unread.offset == unread.arrived.payload.len() {
+            lane.pop_front();
+        }
+        Some(delivery)
+    }
+
+    pub(super) fn poll_next(&mut self, waker: &Waker) -> Poll<Result<Delivery, Error>> {
+        self.take().map_or_else(|| self.wait(waker), |delivery| Poll::Ready(Ok(delivery)))
+    }
+
+    /// As [`Hold::poll_next`], but `None` once the relay has said that it has nothing more.
+    /// `asked` tells whether this caller has put the question; an answer to an earlier caller is
+    /// out of date, and only clears the way.
+    pub(super) fn poll_ready(
+        &mut self,
+        waker: &Waker,
+        asked: &mut bool,
+    ) -> Poll<Result<Option<Delivery>, Error>> {
+        if let Some(delivery) = self.take() {
+            return Poll::Ready(Ok(Some(delivery)));
+        }
+        match self.probe {
+            Probe::Answered { delivered, .. } if self.received < delivered => {}
+            Probe::Answered { delivered, had } if *asked && delivered == had => {
+                self.probe = Probe::None;
+                return Poll::Ready(Ok(None));
+            }
+            Probe::None | Probe::Wanted | Probe::Answered { .. } => {
+                (self.probe, *asked) = (Probe::Wanted, true)
+            }
+            Probe::Asked { .. } => {}
+        }
+        self.wait(waker)
+    }
+}

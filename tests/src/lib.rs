@@ -1,0 +1,1 @@
+//! Scenario tests of the Waypost message relay

@@ -1,0 +1,131 @@
+//! Requests with one reply each: everything but the flow of messages.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Name, Seqs,
+    invite::Invite,
+    peer::{Block, Flow, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
+};
+
+/// Pairs a reply with its request, within one client.
+pub type CallId = u64;
+
+/// The most entries in one request or reply; longer lists are paged.
+pub const PAGE: usize = 200;
+
+/// What a client asks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered by the directory.
+    Directory(DirectoryRequest),
+    /// Answered by the named peer's outbox.
+    Outbox(Name, OutboxRequest),
+}
+
+/// A request about peers.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum DirectoryRequest {
+    /// Adds all of these peers, or none.
+    Add(Vec<Name>, Profile, Role),
+    /// Makes a one-time invite.
+    Invite(Name),
+    /// The next page of peers after this one.
+    List(Option<Name>),
+    /// One peer.
+    Info(Name),
+    /// Changes a peer.
+    Edit(Name, PeerEdit),
+    /// Pauses or resumes the whole relay.
+    SetFlow(Flow),
+    /// Sets the send rate of a profile.
+    SetThrottle(Profile, Throttle),
+    /// Closes a peer's connections.
+    Kick(Name),
+    /// Sets the caller's status.
+    SetStatus(Status),
+}
+
+/// A request about one outbox.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum OutboxRequest {
+    /// Blocks this sender (`true`) or lifts the block.
+    Block(Name, bool),
+    /// The next page of blocked senders after this one.
+    Blocks(Option<Name>),
+    /// Discards everything queued.
+    Purge,
+    /// Answered when all these messages of the caller have ended.
+    Receipt(Seqs),
+}
+
+impl Request {
+    /// Whether asking again after a lost reply does no harm and gets the same answer.
+    pub fn is_repeatable(&self) -> bool {
+        !matches!(
+            self,
+            Self::Directory(DirectoryRequest::Add(..) | DirectoryRequest::Kick(_))
+                | Self::Outbox(_, OutboxRequest::Purge)
+        )
+    }
+}
+
+/// What a relay replies.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Response {
+    /// It is done.
+    Done,
+    /// This many messages or connections were affected.
+    Count(u64),
+    /// The invite.
+    Invite(Invite),
+    /// Peers, and where to go on if there may be more.
+    Peers(Vec<PeerInfo>, Option<Name>),
+    /// Blocked senders, and where to go on if there may be more.
+    Blocks(Vec<Block>, Option<Name>),
+    /// How the messages ended.
+    Receipt(Receipt),
+}
+
+/// How stored messages ended. For several, it is the latest variant that holds for any of them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Receipt {
+    /// The recipient acknowledged it.
+    Acknowledged,
+    /// An operator purged it.
+    Purged,
+    /// The relay cannot say: it is not the caller's message, or it ended over 24 hours ago.
+    Unknown,
+}
+
+/// Why a relay does not do what was asked.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Denial {
+    /// The caller's role does not allow it.
+    #[error("forbidden: only an operator may do that")]
+    Forbidden,
+    /// There is no such peer.
+    #[error("no peer is named {0}")]
+    UnknownPeer(Name),
+    /// There is such a peer already.
+    #[error("a peer named {0} already exists")]
+    PeerExists(Name),
+    /// The administrator's credentials and role come from the node's home alone.
+    #[error("the administrator cannot be invited or given another role")]
+    Administrator,
+    /// Operators cannot be blocked.
+    #[error("{0} is an operator and cannot be blocked")]
+    Unblockable(Name),
+    /// The status line is past its limit.
+    #[error("a status line takes {} bytes at most", Status::MAX_LINE)]
+    StatusTooLong,
+    /// The caller changes its status too often.
+    #[error("rate_limited: the status was changed too often")]
+    RateLimited,
+    /// The connection has too many requests waiting for an event.
+    #[error("too many receipts are awaited on this connection")]
+    TooManyWaits,
+    /// The relay is restarting a part of itself. The request may or may not have taken effect.
+    #[error("unavailable: the relay could not finish the request")]
+    Unavailable,
+}

@@ -1,0 +1,80 @@
+//! Why a connection is closed.
+
+use std::fmt;
+
+use quinn::{Connection, ConnectionError};
+
+/// The application close code of a connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// The client is done.
+    Done = 0,
+    /// A frame was malformed, cut short, too large or out of place.
+    Protocol = 1,
+    /// The certificate or invite gives no access. Trying again will not help.
+    Denied = 2,
+    /// Pending output made no progress.
+    Stalled = 3,
+    /// Nothing was heard for too long.
+    Silent = 4,
+    /// An operator closed it.
+    Kicked = 5,
+    /// The same client has connected again.
+    Replaced = 6,
+    /// The node is stopping.
+    Shutdown = 7,
+    /// An actor that served it has failed, or its terms have changed. Connect again.
+    Restart = 8,
+}
+
+impl Ending {
+    /// Closes `connection` with this code, and `detail` for whoever reads the other side's log.
+    pub fn close(self, connection: &Connection, detail: &str) {
+        connection.close((self as u32).into(), detail.as_bytes());
+    }
+
+    /// Whether `error` is the peer closing with this code.
+    pub fn caused(self, error: &ConnectionError) -> bool {
+        matches!(error, ConnectionError::ApplicationClosed(close) if close.error_code == (self as u32).into())
+    }
+}
+
+/// Why one side stops using a connection.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Hangup {
+    /// This side decided to.
+    #[error("{1}")]
+    Local(Ending, String),
+    /// The other side or the network did.
+    #[error("{}", Lost(.0))]
+    Lost(#[from] ConnectionError),
+}
+
+impl Hangup {
+    /// The other side broke the protocol.
+    pub fn protocol(detail: impl fmt::Display) -> Self {
+        Self::Local(Ending::Protocol, format!("bad frame: {detail}"))
+    }
+
+    /// Tells the other side, if it does not know.
+    pub fn close(&self, connection: &Connection) {
+        if let Self::Local(ending, detail) = self {
+            ending.close(connection, detail);
+        }
+    }
+}
+
+/// Shows a connection error with the other side's words escaped.
+struct Lost<'a>(&'a ConnectionError);
+
+impl fmt::Display for Lost<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = match self.0 {
+            ConnectionError::ApplicationClosed(close) => String::from_utf8_lossy(&close.reason).into_owned(),
+            other => other.to_string(),
+        };
+        text.chars().try_for_each(|c| {
+            if c.is_control() { write!(f, "{}", c.escape_default()) } else { write!(f, "{c}") }
+        })
+    }
+}

@@ -1,0 +1,33 @@
+//! What both ends of a Waypost connection share: names, frames, flow control, TLS and QUIC.
+//!
+//! Applications use `waypost-client`, which re-exports the types they need from here.
+
+pub mod alarm;
+pub mod bucket;
+pub mod budget;
+pub mod call;
+pub mod codec;
+pub mod credentials;
+pub mod ending;
+pub mod frame;
+pub mod inlet;
+pub mod invite;
+pub mod load;
+pub mod message;
+pub mod name;
+pub mod outlet;
+pub mod peer;
+pub mod quic;
+pub mod refusal;
+pub mod secret;
+pub mod seqs;
+pub mod stall;
+pub mod timestamp;
+pub mod tls;
+
+pub use load::Load;
+pub use message::{Lane, MessageId};
+pub use name::Name;
+pub use refusal::Refusal;
+pub use seqs::{Seq, Seqs};
+pub use timestamp::Timestamp;
