@@ -1,1 +1,3 @@
 //! A message relay: durable, ordered delivery to a name, over QUIC
+
+pub mod bench;

@@ -1,0 +1,18 @@
+//! Benchmarks: one harness for any message system, its driver for Waypost, and `waypost bench`.
+//!
+//! The job is always the same. One sender gets a confirmation for every message, and recipients
+//! receive and acknowledge them. A run in which a message is lost, repeated or out of order fails.
+
+mod body;
+mod command;
+mod harness;
+mod relay;
+mod tally;
+mod workload;
+
+pub use body::Burst;
+pub use command::{Args, run};
+pub use harness::{Measurement, Recipient, Sender, measure};
+pub use relay::measure_relay;
+pub use tally::{Fault, Tally};
+pub use workload::{Length, Workload};
