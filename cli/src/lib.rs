@@ -1,3 +1,17 @@
-//! A message relay: durable, ordered delivery to a name, over QUIC
+//! The command line of the Waypost message relay. `docs/cli.md` is its manual.
 
+mod ack;
 pub mod bench;
+mod command;
+mod context;
+mod control;
+mod exit;
+mod login;
+mod notices;
+mod peer;
+mod recv;
+mod send;
+mod signals;
+mod terminal;
+
+pub use command::run;

@@ -1,0 +1,121 @@
+//! The tree of commands, and what each runs on.
+
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+};
+
+use anyhow::{Context as _, Result};
+use clap::{Parser, Subcommand};
+use tokio::runtime;
+use tracing_subscriber::EnvFilter;
+use waypost_client::{Flow, Name};
+
+use crate::{ack, bench, context::Context, control, exit, login, peer, recv, send};
+
+/// The variable that holds the log filter.
+const LOG_FILTER: &str = "WAYPOST_LOG";
+
+/// A message relay: durable, ordered delivery to a name, over QUIC
+#[derive(Parser)]
+#[command(name = "waypost", version, after_help = exit::HELP)]
+struct Invocation {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    context: Context,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Add, inspect and change peers
+    #[command(subcommand)]
+    Peer(peer::Command),
+    /// Trade an invite for credentials, and store them in the home
+    Login(login::Args),
+    /// Send a message, or one for each line
+    Send(send::Args),
+    /// Print messages, and acknowledge those that were written out
+    Recv(recv::Args),
+    /// Acknowledge messages by id
+    Ack(ack::Args),
+    /// Discard everything in a peer's outbox
+    Purge(control::Purge),
+    /// Hold delivery on the whole relay
+    Pause(control::Pause),
+    /// End a pause of the whole relay
+    Resume,
+    /// Set how fast a peer, or every peer of a profile, may send
+    Rate(control::SetRate),
+    /// Discard what a peer sends to you from now on
+    Block {
+        /// The sender
+        name: Name,
+    },
+    /// Lift a block
+    Unblock {
+        /// The sender
+        name: Name,
+    },
+    /// Tell other peers what you are doing
+    Presence(control::Presence),
+    Bench(bench::Args),
+}
+
+impl Command {
+    /// One connection is fastest on one thread, which also starts soonest.
+    fn runtime(&self) -> runtime::Builder {
+        match self {
+            Self::Bench(_) => runtime::Builder::new_multi_thread(),
+            _ => runtime::Builder::new_current_thread(),
+        }
+    }
+
+    async fn run(self, context: &Context) -> Result<()> {
+        match self {
+            Self::Peer(command) => peer::run(command, context).await,
+            Self::Login(args) => login::run(args, context).await,
+            Self::Send(args) => send::run(args, context).await,
+            Self::Recv(args) => recv::run(args, context).await,
+            Self::Ack(args) => ack::run(args, context).await,
+            Self::Purge(args) => control::purge(args, context).await,
+            Self::Pause(pause) => control::set_flow(None, pause.flow(), context).await,
+            Self::Resume => control::set_flow(None, Flow::Open, context).await,
+            Self::Rate(args) => control::set_rate(args, context).await,
+            Self::Block { name } => control::set_block(&name, true, context).await,
+            Self::Unblock { name } => control::set_block(&name, false, context).await,
+            Self::Presence(args) => control::set_presence(args, context).await,
+            Self::Bench(args) => {
+                bench::run(args, context.credentials()?, context.options(), context.json).await
+            }
+        }
+    }
+}
+
+/// Runs the command that the process's arguments name.
+pub fn run() -> ExitCode {
+    exit::conclude(execute(Invocation::parse()))
+}
+
+fn execute(Invocation { command, context }: Invocation) -> Result<()> {
+    start_logging()?;
+    let runtime = command.runtime().enable_all().build().context("cannot start the runtime")?;
+    let outcome = runtime.block_on(command.run(&context));
+    // A thread may be stuck on standard input or output, and must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn start_logging() -> Result<()> {
+    let directives = std::env::var(LOG_FILTER).unwrap_or_else(|_| "warn,waypost=info".into());
+    let filter = EnvFilter::try_new(&directives)
+        .map_err(|error| exit::Exit::Usage.because(format!("{LOG_FILTER}={directives}: {error}")))?;
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        // It would report a closed stderr to stderr, and panic.
+        .log_internal_errors(false)
+        .init();
+    Ok(())
+}

@@ -1,0 +1,8 @@
+//! The `waypost` program.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    waypost::run()
+}

@@ -1,0 +1,129 @@
+//! `waypost peer ls` and `waypost peer info`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use serde_json::{Value, json};
+use waypost_client::{Block, Denial, Error, Load, Name, PeerInfo, Rate, Timestamp};
+
+use crate::{
+    context::Context,
+    terminal::{Output, one_line},
+};
+
+pub(super) async fn list(context: &Context) -> Result<()> {
+    let peers = context.with_client(async |client| Ok(client.peers().await?)).await?;
+    let mut output = Output::new();
+    if context.json {
+        peers.iter().for_each(|peer| output.line(to_json(peer)));
+    } else {
+        let head =
+            ["NAME", "PROFILE", "ROLE", "PRESENCE", "LAST SEEN", "BACKLOG", "STATUS"].map(String::from);
+        let rows = peers.iter().map(|peer| {
+            [
+                peer.name.to_string(),
+                peer.profile.to_string(),
+                peer.role.to_string(),
+                presence(peer),
+                last_seen(peer),
+                peer.details.as_ref().map_or("-".into(), |details| describe_load(details.backlog)),
+                one_line(&peer.status.line),
+            ]
+        });
+        output.line(table(&[head].into_iter().chain(rows).collect::<Vec<_>>()));
+    }
+    output.flush().await
+}
+
+pub(super) async fn info(name: &Name, context: &Context) -> Result<()> {
+    let found = context.with_client(async |client| {
+        let peer = client.peer(name).await?;
+        match client.blocks(name).await {
+            Err(Error::Denied(Denial::Forbidden)) => Ok((peer, None)),
+            blocks => Ok((peer, Some(blocks?))),
+        }
+    });
+    let (peer, blocks) = found.await?;
+    show(&peer, blocks.as_deref(), context).await
+}
+
+pub(super) async fn show(peer: &PeerInfo, blocks: Option<&[Block]>, context: &Context) -> Result<()> {
+    let mut json = to_json(peer);
+    let mut facts = vec![
+        ("name", peer.name.to_string()),
+        ("profile", peer.profile.to_string()),
+        ("role", peer.role.to_string()),
+        ("presence", presence(peer)),
+        ("status", one_line(&peer.status.line)),
+        ("last seen", last_seen(peer)),
+    ];
+    if let Some(details) = &peer.details {
+        facts.extend([
+            ("backlog", describe_load(details.backlog)),
+            ("max backlog", describe_load(details.max_backlog)),
+            ("flow", details.flow.to_string()),
+            ("rate", describe_rate(details.rate)),
+        ]);
+    }
+    if let Some(blocks) = blocks {
+        json["blocks"] = json!(blocks);
+        let describe = |block: &Block| format!("{} ({} discarded)", block.sender, block.discarded);
+        facts.extend(blocks.iter().map(|block| ("blocks", describe(block))));
+    }
+    let rows: Vec<_> = facts.into_iter().map(|(label, value)| [label.into(), value]).collect();
+    context.report(json, table(&rows)).await
+}
+
+fn to_json(peer: &PeerInfo) -> Value {
+    let load = |load: Load| json!({ "messages": load.count, "bytes": load.bytes });
+    let mut json = json!({
+        "name": peer.name,
+        "profile": peer.profile.to_string(),
+        "role": peer.role.to_string(),
+        "presence": presence(peer),
+        "status": peer.status.line,
+        "last_seen": peer.last_seen.map(|time| humantime::format_rfc3339_millis(time.into()).to_string()),
+    });
+    if let Some(details) = &peer.details {
+        json["backlog"] = load(details.backlog);
+        json["max_backlog"] = load(details.max_backlog);
+        json["flow"] = json!(details.flow.to_string());
+        json["rate"] = json!(details.rate);
+    }
+    json
+}
+
+fn presence(peer: &PeerInfo) -> String {
+    if peer.online { peer.status.activity.to_string() } else { "offline".into() }
+}
+
+fn last_seen(peer: &PeerInfo) -> String {
+    match peer.last_seen {
+        _ if peer.online => "now".into(),
+        None => "never".into(),
+        Some(time) => {
+            let age = humantime::format_duration(Duration::from_secs(Timestamp::now().since(time).as_secs()));
+            format!("{} ago", age.to_string().split(' ').next().unwrap_or_default())
+        }
+    }
+}
+
+fn describe_load(load: Load) -> String {
+    format!("{} ({})", load.count, ByteSize(load.bytes))
+}
+
+pub(crate) fn describe_rate(rate: Option<Rate>) -> String {
+    rate.map_or("unlimited".into(), |rate| format!("burst {}, then {}/s", rate.burst(), rate.per_second()))
+}
+
+/// Aligns the columns. Only the last may hold anything but ASCII.
+fn table<const N: usize>(rows: &[[String; N]]) -> String {
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        cells.trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
