@@ -1,0 +1,45 @@
+//! The workloads that are compared.
+
+use std::{fmt, num::NonZeroUsize};
+
+use waypost::bench::{Length, Workload};
+
+const MANY: NonZeroUsize = NonZeroUsize::new(1000).expect("not zero");
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Case {
+    #[value(name = "128b")]
+    Small,
+    #[value(name = "1kib")]
+    Medium,
+    #[value(name = "64kib")]
+    Large,
+    OneAtATime,
+    #[value(name = "1000-recipients")]
+    ManyRecipients,
+}
+
+impl Case {
+    pub(crate) fn workload(self, length: Length) -> Workload {
+        let small = Workload::new(128, length);
+        match self {
+            Self::Small => small,
+            Self::Medium => Workload::new(1 << 10, length),
+            Self::Large => Workload::new(64 << 10, length),
+            Self::OneAtATime => Workload { in_flight: NonZeroUsize::MIN, ..small },
+            Self::ManyRecipients => Workload { recipients: MANY, ..small },
+        }
+    }
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Small => "128 B",
+            Self::Medium => "1 KiB",
+            Self::Large => "64 KiB",
+            Self::OneAtATime => "128 B, one at a time",
+            Self::ManyRecipients => "128 B to 1,000 recipients",
+        })
+    }
+}
