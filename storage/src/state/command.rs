@@ -1,0 +1,181 @@
+//! What goes into a Raft log, and what applying it yields.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use waypost_transport::{
+    Lane, Name, Seq, Seqs, Timestamp,
+    call::Denial,
+    frame::{Incarnation, Kept, Turn},
+    message::Key,
+    peer::{Flow, PeerEdit, Profile, Role, Status, Throttle},
+    secret::Fingerprint,
+};
+
+use crate::log::{Body, Location};
+
+/// The commands of one log entry.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Proposal {
+    pub(crate) commands: Arc<Vec<Command>>,
+    /// The log stores these beside the entry.
+    #[serde(skip)]
+    pub(crate) bodies: Bodies,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Bodies {
+    Carried(Vec<Body>),
+    Logged(Arc<[Location]>),
+}
+
+impl Default for Bodies {
+    fn default() -> Self {
+        Self::Carried(Vec::new())
+    }
+}
+
+impl Proposal {
+    /// `bodies` has one for each [`Intake`] that admits anything, in order.
+    pub fn new(commands: Vec<Command>, bodies: Vec<Body>) -> Self {
+        Self { commands: Arc::new(commands), bodies: Bodies::Carried(bodies) }
+    }
+
+    pub(crate) fn locations(&self) -> &[Location] {
+        match &self.bodies {
+            Bodies::Carried(_) => &[],
+            Bodies::Logged(locations) => locations,
+        }
+    }
+}
+
+impl fmt::Display for Proposal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} commands", self.commands.len())
+    }
+}
+
+/// One change.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Command {
+    /// To the named outbox.
+    Outbox(Name, OutboxCommand),
+    /// To the directory.
+    Directory(DirectoryCommand),
+    /// Forgets some of what is too old at this time. Yields [`Applied::Swept`].
+    Sweep(Timestamp),
+}
+
+/// A change to an outbox.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum OutboxCommand {
+    /// Stores a batch. Yields [`Applied::Stored`].
+    Store(Intake),
+    /// Settles messages as acknowledged.
+    Ack(Seqs),
+    /// Discards every message. Yields [`Applied::Purged`].
+    Purge(Timestamp),
+    /// Gives a receiver the hold. Yields [`Applied::Held`].
+    Hold {
+        /// The receiver.
+        holder: Holder,
+        /// Only if it was the last to have it.
+        resume: bool,
+    },
+    /// Notes that the holder has gone.
+    Release {
+        /// The receiver.
+        holder: Holder,
+        /// How far it got in each lane, if that is known.
+        delivered_below: Option<[Seq; 2]>,
+    },
+    /// Blocks a sender (`true`) or lifts the block.
+    Block(Name, bool),
+}
+
+/// One receiver of one run of a client.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder(pub Incarnation, pub Turn);
+
+/// A batch as its outbox proposes it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Intake {
+    /// The sender.
+    pub from: Name,
+    /// The run of its client.
+    pub incarnation: Incarnation,
+    /// The lane.
+    pub lane: Lane,
+    /// The sender's number for the first message.
+    pub first: u64,
+    /// The lowest number that the sender still cares about.
+    pub oldest: u64,
+    /// How many messages the batch holds.
+    pub count: u32,
+    /// How many leading ones were admitted, and are in the body. The others are only looked up.
+    pub admitted: u32,
+    /// Whether it was first sent longer ago than senders are remembered.
+    pub stale: bool,
+    /// Whether a block applies to this sender.
+    pub blockable: bool,
+    /// One key per message, or none.
+    pub keys: Vec<Key>,
+    /// When it arrived.
+    pub at: Timestamp,
+}
+
+/// A change to the directory.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum DirectoryCommand {
+    /// Adds all of these peers, or none.
+    Add(Vec<Name>, Profile, Role),
+    /// Changes a peer.
+    Edit(Name, PeerEdit),
+    /// Notes when a peer was last connected, and its status if it gave a new one.
+    Seen(Name, Timestamp, Option<Status>),
+    /// Records an invite by the fingerprint of its secret, and when it was made.
+    Invite(Name, Fingerprint, Timestamp),
+    /// Uses an invite. Yields [`Applied::Redeemed`].
+    Redeem {
+        /// The fingerprint of its secret.
+        secret: Fingerprint,
+        /// The fingerprint of the key to certify.
+        key: Fingerprint,
+        /// The time.
+        at: Timestamp,
+    },
+    /// Pauses or resumes the relay.
+    SetFlow(Flow),
+    /// Sets a profile's rate.
+    SetThrottle(Profile, Throttle),
+}
+
+/// What a command came to.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Applied {
+    /// It is done.
+    Done,
+    /// It changed nothing.
+    Denied(Denial),
+    /// The leading messages of the batch that are kept, and why any others are not.
+    Stored(Vec<Kept>, Option<Shortfall>),
+    /// How many messages were discarded, and a bound on their places.
+    Purged(u64, Seq),
+    /// Whether the hold was granted.
+    Held(bool),
+    /// Who was invited, unless the invite is unknown, expired or used with another key.
+    Redeemed(Option<Name>),
+    /// Whether the sweep has been round once.
+    Swept(bool),
+}
+
+/// Why a batch was not kept whole.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Shortfall {
+    /// The next message is new, and was not admitted.
+    NotAdmitted,
+    /// An earlier message is missing.
+    Gap,
+    /// It is no longer known whether the next message was stored.
+    Forgotten,
+}

@@ -1,0 +1,87 @@
+//! The replicated state of one Raft group: outboxes or the directory.
+//!
+//! Whatever must be exact is decided here, the same on every replica. Nothing in this module reads
+//! a clock or touches the log.
+
+mod command;
+mod dedup;
+mod directory;
+mod ending;
+mod intake;
+mod outbox;
+mod page;
+pub(crate) mod rows;
+mod sweep;
+
+use std::collections::BTreeMap;
+
+pub(crate) use command::Bodies;
+pub use command::{Applied, Command, DirectoryCommand, Holder, Intake, OutboxCommand, Proposal, Shortfall};
+pub use directory::{Peer, Policy};
+pub use ending::Standing;
+pub use outbox::{OutboxSummary, Share};
+pub(crate) use page::bodies_in_row;
+pub use page::{Slice, StoredRun};
+use rows::Rows;
+
+use crate::{
+    Error,
+    log::{Location, SegmentId},
+};
+
+/// The bytes of live bodies in each segment that has any.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Liveness {
+    pub(crate) by_segment: BTreeMap<SegmentId, u64>,
+    pub(crate) total: u64,
+}
+
+impl Liveness {
+    pub(crate) fn add(&mut self, body: Location) {
+        *self.by_segment.entry(body.at.segment).or_default() += u64::from(body.len);
+        self.total += u64::from(body.len);
+    }
+
+    fn remove(&mut self, body: Location) {
+        let bytes = self.by_segment.get_mut(&body.at.segment).expect("a live body was counted");
+        *bytes -= u64::from(body.len);
+        self.total -= u64::from(body.len);
+        if *bytes == 0 {
+            self.by_segment.remove(&body.at.segment);
+        }
+    }
+}
+
+/// One group's rows, and what is derived from them.
+pub struct State {
+    pub(crate) rows: Rows,
+    pub(crate) live: Liveness,
+}
+
+impl State {
+    /// Applies the commands of one log entry.
+    pub(crate) fn apply(&mut self, proposal: &Proposal) -> Result<Vec<Applied>, Error> {
+        let mut bodies = proposal.locations().iter().copied();
+        let apply = |command: &Command| match command {
+            Command::Outbox(name, command) => match command {
+                OutboxCommand::Store(intake) => {
+                    let body =
+                        (intake.admitted > 0).then(|| bodies.next().expect("admitted messages have a body"));
+                    self.take_in(name, intake, body)
+                }
+                OutboxCommand::Ack(seqs) => self.settle(name, seqs).map(|_| Applied::Done),
+                OutboxCommand::Purge(at) => self.purge(name, *at),
+                OutboxCommand::Hold { holder, resume } => self.hold(name, *holder, *resume),
+                OutboxCommand::Release { holder, delivered_below } => {
+                    self.release(name, *holder, *delivered_below)
+                }
+                OutboxCommand::Block(sender, blocked) => {
+                    self.change_share(name, sender, |share| share.blocked = *blocked).map(|()| Applied::Done)
+                }
+            },
+            Command::Directory(command) => self.apply_to_directory(command),
+            Command::Sweep(now) => self.sweep(*now),
+        };
+        proposal.commands.iter().map(apply).collect()
+    }
+}

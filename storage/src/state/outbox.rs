@@ -1,0 +1,259 @@
+//! An outbox: its two lanes, its senders' shares and its hold.
+
+use std::{borrow::Cow, ops::ControlFlow};
+
+use serde::{Deserialize, Serialize};
+use waypost_transport::{Lane, Load, Name, Seq, Seqs, peer::Block};
+
+use super::{
+    Applied, Holder, Slice, State, StoredRun,
+    page::{Freed, Page},
+    rows::{Key, Row, Table},
+};
+use crate::Error;
+
+/// An outbox whose recipient keeps up is this one row.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Outbox {
+    pub(super) last_seq: Seq,
+    pub(super) lanes: [Queue; 2],
+    /// The last receiver to get the hold, and whether it has yet to release it.
+    holder: Option<(Holder, bool)>,
+    /// How messages below this ended may have been swept.
+    pub(super) forgotten_below: Seq,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Queue {
+    load: Load,
+    /// Pages in rows of their own.
+    full_pages: u64,
+    pub(super) tail: Page,
+    delivered_below: Seq,
+}
+
+impl Row for Outbox {
+    const TABLE: Table = Table::Outboxes;
+}
+
+/// An outbox in brief. Arrays are indexed by [`Lane`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct OutboxSummary {
+    /// The highest place given out.
+    pub last_seq: Seq,
+    /// Live messages, and the bytes of the bodies that they keep.
+    pub load: [Load; 2],
+    /// Messages below these may have gone to an earlier receiver.
+    pub delivered_below: [Seq; 2],
+    /// A receiver that got the hold and has not released it.
+    pub holder: Option<Holder>,
+}
+
+/// What one sender has in one outbox.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    /// Its part of the normal lane.
+    pub load: Load,
+    /// Rows that remember its places and keys.
+    pub remembered: u64,
+    /// Whether the recipient blocks it.
+    pub blocked: bool,
+    /// Messages that its present block has discarded.
+    pub discarded: u64,
+}
+
+impl Row for Share {
+    const TABLE: Table = Table::Shares;
+}
+
+impl State {
+    pub(super) fn outbox_row(&self, name: &Name) -> Result<Cow<'_, Outbox>, Error> {
+        Ok(self.rows.get(&Key::of(name))?.unwrap_or_default())
+    }
+
+    pub(super) fn outbox_mut(&mut self, name: &Name) -> Result<&mut Outbox, Error> {
+        self.rows.entry(&Key::of(name))
+    }
+
+    /// The outbox in brief. One that was never used is empty.
+    pub fn outbox(&self, name: &Name) -> Result<OutboxSummary, Error> {
+        let outbox = self.outbox_row(name)?;
+        Ok(OutboxSummary {
+            last_seq: outbox.last_seq,
+            load: outbox.lanes.each_ref().map(|lane| lane.load),
+            delivered_below: outbox.lanes.each_ref().map(|lane| lane.delivered_below),
+            holder: outbox.holder.filter(|(_, holds)| *holds).map(|(holder, _)| holder),
+        })
+    }
+
+    /// What `sender` has in the outbox.
+    pub fn share(&self, name: &Name, sender: &Name) -> Result<Share, Error> {
+        Ok(self.rows.get(&Key::of(name).name(sender))?.as_deref().copied().unwrap_or_default())
+    }
+
+    pub(super) fn change_share(
+        &mut self,
+        name: &Name,
+        sender: &Name,
+        change: impl FnOnce(&mut Share),
+    ) -> Result<(), Error> {
+        let key = Key::of(name).name(sender);
+        let share: &mut Share = self.rows.entry(&key)?;
+        change(share);
+        if !share.blocked {
+            share.discarded = 0;
+        }
+        if *share == Share::default() {
+            self.rows.remove(key);
+        }
+        Ok(())
+    }
+
+    /// The blocked among the `most` senders after `after`, and the last one looked at if there may be more.
+    pub fn blocks(
+        &self,
+        name: &Name,
+        after: Option<&Name>,
+        most: usize,
+    ) -> Result<(Vec<Block>, Option<Name>), Error> {
+        let from = after.map_or(Key::of(name), |after| Key::<Share>::of(name).name(after).successor());
+        let (mut blocks, mut next) = (Vec::new(), None);
+        for (found, seen) in self.rows.scan(Key::of(name), from).zip(1..=most) {
+            let (key, share) = found?;
+            let sender = key.name_at(1)?;
+            next = (seen == most).then(|| sender.clone());
+            blocks.extend(share.blocked.then_some(Block { sender, discarded: share.discarded }));
+        }
+        Ok((blocks, next))
+    }
+
+    /// Shows `visit` the live messages of a lane from `from` on, in order, until it breaks.
+    pub fn visit_live(
+        &self,
+        name: &Name,
+        lane: Lane,
+        from: Seq,
+        mut visit: impl FnMut(Slice) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        let outbox = self.outbox_row(name)?;
+        let queue = &outbox.lanes[lane as usize];
+        if queue.full_pages > 0 && (queue.tail.is_empty() || from < queue.tail.span().start) {
+            let prefix = Page::lane_key(name, lane);
+            for page in self.rows.scan(prefix.clone(), prefix.number(from)) {
+                if page?.1.slices(from).try_for_each(&mut visit).is_break() {
+                    return Ok(());
+                }
+            }
+        }
+        let _ = queue.tail.slices(from).try_for_each(visit);
+        Ok(())
+    }
+
+    /// Adds a run of which `live` are to be delivered.
+    pub(super) fn enqueue(
+        &mut self,
+        name: &Name,
+        lane: Lane,
+        run: StoredRun,
+        live: &Seqs,
+    ) -> Result<(), Error> {
+        let load = Load::new(live.count(), run.body.len.into());
+        if lane == Lane::Normal {
+            self.change_share(name, &run.from, |share| share.load += load)?;
+        }
+        self.live.add(run.body);
+        let queue = &mut self.outbox_mut(name)?.lanes[lane as usize];
+        queue.load += load;
+        queue.tail.push(run, live);
+        if queue.tail.is_full() {
+            queue.full_pages += 1;
+            let page = std::mem::take(&mut queue.tail);
+            self.rows.put(Page::lane_key(name, lane).number(page.span().end - 1), page);
+        }
+        Ok(())
+    }
+
+    /// Takes messages out of the outbox, and returns those that were in it.
+    pub(super) fn settle(&mut self, name: &Name, seqs: &Seqs) -> Result<Vec<Freed>, Error> {
+        let mut all = Vec::new();
+        for lane in Lane::BOTH {
+            let mut freed = Vec::new();
+            let queue = &mut self.outbox_mut(name)?.lanes[lane as usize];
+            queue.tail.settle(seqs, &mut freed);
+            let emptied =
+                if queue.full_pages > 0 { self.settle_full_pages(name, lane, seqs, &mut freed)? } else { 0 };
+            if freed.is_empty() {
+                continue;
+            }
+            let queue = &mut self.outbox_mut(name)?.lanes[lane as usize];
+            queue.full_pages -= emptied;
+            freed.iter().for_each(|freed| queue.load -= freed.load());
+            freed.iter().filter_map(|freed| freed.body).for_each(|body| self.live.remove(body));
+            for runs in freed.chunk_by(|a, b| a.from == b.from).filter(|_| lane == Lane::Normal) {
+                self.change_share(name, &runs[0].from, |share| {
+                    runs.iter().for_each(|run| share.load -= run.load())
+                })?;
+            }
+            all.append(&mut freed);
+        }
+        Ok(all)
+    }
+
+    /// Returns how many pages that emptied.
+    fn settle_full_pages(
+        &mut self,
+        name: &Name,
+        lane: Lane,
+        seqs: &Seqs,
+        freed: &mut Vec<Freed>,
+    ) -> Result<u64, Error> {
+        let prefix = Page::lane_key(name, lane);
+        let (mut from, mut emptied) = (0, 0);
+        while let Some(next) = { seqs.within(from..Seq::MAX).next() } {
+            let Some((key, page)) = self.rows.first(&prefix, prefix.clone().number(next.start))? else {
+                break;
+            };
+            let span = page.span();
+            // A page's key stays at or above its last run, and below the next page's first.
+            from = Seq::from_be_bytes(*key.0.last_chunk().expect("a page's key ends in a place")) + 1;
+            if seqs.overlaps(&span) {
+                let page = self.rows.entry(&key)?;
+                page.settle(seqs, freed);
+                if page.is_empty() {
+                    self.rows.remove(key);
+                    emptied += 1;
+                }
+            }
+        }
+        Ok(emptied)
+    }
+
+    pub(super) fn hold(&mut self, name: &Name, holder: Holder, resume: bool) -> Result<Applied, Error> {
+        let previous = self.outbox_row(name)?.holder.map(|(previous, _)| previous);
+        if resume && previous != Some(holder) {
+            return Ok(Applied::Held(false));
+        }
+        if let Some(previous) = previous {
+            self.release(name, previous, None)?;
+        }
+        self.outbox_mut(name)?.holder = Some((holder, true));
+        Ok(Applied::Held(true))
+    }
+
+    pub(super) fn release(
+        &mut self,
+        name: &Name,
+        holder: Holder,
+        below: Option<[Seq; 2]>,
+    ) -> Result<Applied, Error> {
+        let outbox = self.outbox_mut(name)?;
+        if outbox.holder == Some((holder, true)) {
+            outbox.holder = Some((holder, false));
+            // After a crash nobody knows how far delivery got, so everything may have been delivered.
+            for (lane, below) in outbox.lanes.iter_mut().zip(below.unwrap_or([outbox.last_seq + 1; 2])) {
+                lane.delivered_below = lane.delivered_below.max(below);
+            }
+        }
+        Ok(Applied::Done)
+    }
+}

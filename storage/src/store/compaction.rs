@@ -1,0 +1,89 @@
+//! Copies the live remains of sparse segments forward, so that one stuck message pins no disk.
+
+use std::collections::{BTreeSet, HashMap};
+
+use waypost_transport::codec;
+
+use super::{Core, GroupId, keeper::Keeper, raft_log::Record};
+use crate::{
+    Error,
+    log::{Body, Location, Log},
+};
+
+/// How much is read, written and synced at a time.
+const STEP_BYTES: u64 = 2 << 20;
+
+/// Copies bodies from one log to the end of another, or of the same. Returns where the readable
+/// ones went; they are synced.
+pub(super) fn copy_bodies(
+    from: &Log,
+    to: &Log,
+    mut bodies: Vec<Location>,
+) -> Result<HashMap<Location, Location>, Error> {
+    bodies.sort();
+    let (record, mut copies) = (codec::encode(&Record::<()>::Copies), HashMap::new());
+    let mut rest = bodies.as_slice();
+    while !rest.is_empty() {
+        let totals = rest.iter().scan(0, |total, body| {
+            *total += u64::from(body.len);
+            Some(*total)
+        });
+        let step;
+        (step, rest) = rest.split_at(totals.take_while(|total| *total <= STEP_BYTES).count().max(1));
+        for (old, read) in step.iter().zip(from.read_blocking(step)?) {
+            match read {
+                Ok(body) => copies
+                    .extend(to.append(&record, &[Body::from(body)])?.bodies.pop().map(|new| (*old, new))),
+                Err(unreadable) => tracing::error!("{unreadable}"),
+            }
+        }
+        to.sync_blocking()?;
+    }
+    Ok(copies)
+}
+
+impl Keeper {
+    /// Copies one segment's worth at most; the next checkpoint frees what it copied from.
+    /// Returns whether a further round has work to do.
+    pub(super) fn compact(&mut self, core: &Core) -> Result<bool, Error> {
+        let Some((manifest, live)) = self.manifest.as_ref().zip(self.live.as_ref()) else { return Ok(false) };
+        let (sizes, mut allowance) = (core.log.segments(), u64::from(core.options.log.segment_bytes));
+        let is_sparse = |id, bytes: u64| sizes.get(id).is_some_and(|size| bytes <= u64::from(*size) / 2);
+        let old = live.range(..manifest.replay_from.segment).filter(|(id, _)| !self.damaged.contains(id));
+        let mut sparse: Vec<_> =
+            old.filter(|(id, bytes)| is_sparse(*id, **bytes)).map(|(id, bytes)| (*bytes, *id)).collect();
+        sparse.sort();
+        // A segment that is emptying fast is left to finish by itself.
+        let settled = sparse
+            .iter()
+            .filter(|(bytes, id)| self.live_before.get(id).is_some_and(|before| *before < 2 * bytes));
+        let mut chosen = BTreeSet::new();
+        for (bytes, id) in settled {
+            if allowance == 0 {
+                break;
+            }
+            allowance = allowance.saturating_sub(*bytes);
+            chosen.insert(*id);
+        }
+        if chosen.is_empty() || core.free_bytes()? < 3 * u64::from(core.options.log.segment_bytes) {
+            return Ok(!sparse.is_empty());
+        }
+
+        // sled equals the checkpoint, and nothing but the keeper writes to it.
+        let (mut rows, mut bodies) = (Vec::new(), Vec::new());
+        for id in GroupId::all() {
+            self.index.visit_bodies(id, |key, mut found| {
+                found.retain(|body| chosen.contains(&body.at.segment));
+                rows.extend((!found.is_empty()).then(|| (id, key.to_vec())));
+                bodies.append(&mut found);
+            })?;
+        }
+        let copies = copy_bodies(&core.log, &core.log, bodies.clone())?;
+        self.damaged
+            .extend(bodies.iter().filter(|body| !copies.contains_key(body)).map(|body| body.at.segment));
+        for (id, key) in rows {
+            core.change(id, |applied| applied.state.relocate(&key, &copies))?;
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,202 @@
+//! Upkeep: checkpoints, seals, and giving disk space back.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{
+    Core, GroupId, Store,
+    checkpoint::{Chain, Manifest},
+    index::Index,
+};
+use crate::{Error, log::SegmentId};
+
+/// How often the keeper looks while the log is being written. An idle store has no timer.
+const TICK: Duration = Duration::from_millis(50);
+/// After this long without a write, the log is sealed.
+const QUIET: Duration = Duration::from_millis(200);
+/// Changes are checkpointed within this time, so that space comes back without further writes.
+const CHECKPOINT_AFTER: Duration = Duration::from_secs(2);
+/// Bounds the rows and Raft entries that wait in memory for a checkpoint.
+const CHECKPOINT_COMMANDS: u64 = 100_000;
+/// Two spare segments are the reserve for a disk that others fill: one to write acknowledgements
+/// to, and one to remove so that a checkpoint fits.
+const RESERVE_SPARES: usize = 2;
+
+pub(super) struct Keeper {
+    pub(super) index: Index,
+    pub(super) chain: Chain,
+    pub(super) manifest: Option<Manifest>,
+    /// The live bytes by segment at this run's latest checkpoint, and at the one before.
+    pub(super) live: Option<BTreeMap<SegmentId, u64>>,
+    pub(super) live_before: BTreeMap<SegmentId, u64>,
+    /// Segments that cannot be emptied, because a live body in them cannot be read.
+    pub(super) damaged: BTreeSet<SegmentId>,
+}
+
+impl Keeper {
+    pub(super) fn new(index: Index, chain: Chain, manifest: Option<Manifest>) -> Self {
+        Self { index, chain, manifest, live: None, live_before: BTreeMap::new(), damaged: BTreeSet::new() }
+    }
+
+    /// Writes every group's changes as one delta, and then to sled.
+    pub(super) fn checkpoint(&mut self, core: &Core) -> Result<(), Error> {
+        let mut manifest = Manifest { replay_from: core.log.latest_commit(), reached: Vec::new() };
+        let (mut frozen, mut live) = (Vec::new(), BTreeMap::new());
+        core.commands.store(0, Relaxed);
+        for id in GroupId::all() {
+            let reached = core.change(id, |applied| {
+                frozen.push((id, applied.state.rows.freeze()));
+                applied
+                    .state
+                    .live
+                    .by_segment
+                    .iter()
+                    .for_each(|(id, bytes)| *live.entry(*id).or_default() += bytes);
+                Ok(applied.reached.clone())
+            })?;
+            let unapplied = core.replica(id).entries.lock().commit_after(reached.log_id);
+            manifest.replay_from =
+                unapplied.map_or(manifest.replay_from, |commit| commit.min(manifest.replay_from));
+            manifest.reached.push(reached);
+        }
+        // A checkpoint names only synced bytes.
+        core.noted(core.log.sync_blocking())?;
+        let rows =
+            || frozen.iter().flat_map(|(id, rows)| rows.iter().map(move |(key, value)| (*id, key, value)));
+        let disk = &*core.options.disk;
+        self.chain.add_delta(
+            disk,
+            &manifest,
+            rows().map(|(id, key, value)| Ok((id, key.to_vec(), value.clone()))),
+        )?;
+        core.noted(rows().try_for_each(|(id, key, value)| self.index.write(id, key, value.as_deref())))?;
+        GroupId::all().for_each(|id| core.replica(id).applied.lock().state.rows.thaw());
+        self.live_before = self.live.replace(live).unwrap_or_default();
+        let manifest = self.manifest.insert(manifest);
+        if self.chain.wants_base() && core.free_bytes()? > 2 * self.chain.bytes() {
+            self.chain.rebase(disk, manifest, self.index.rows())?;
+        }
+        Ok(())
+    }
+
+    /// As [`Keeper::checkpoint`], but a full disk only puts it off. Returns whether it was made.
+    pub(super) fn try_checkpoint(&mut self, core: &Core) -> Result<bool, Error> {
+        // sled does not recover from a write that fails, so it is not offered one that might.
+        let needed = u64::from(core.options.log.segment_bytes) / 2;
+        if core.free_bytes()? < needed {
+            core.log.keep_spares(0..=RESERVE_SPARES - 1)?;
+        }
+        let outcome =
+            if core.free_bytes()? < needed { Ok(false) } else { self.checkpoint(core).map(|()| true) };
+        outcome.or_else(|error| if error.is_disk_full() { Ok(false) } else { Err(error) })
+    }
+
+    /// Retires the segments that neither the checkpoint nor a Raft log needs.
+    fn reclaim(&self, core: &Core, busy: bool) -> Result<(), Error> {
+        if let Some((manifest, live)) = self.manifest.as_ref().zip(self.live.as_ref()) {
+            let unpurged =
+                core.replicas.iter().filter_map(|replica| replica.entries.lock().commit_after(None));
+            let needed_from = unpurged.fold(manifest.replay_from, Ord::min).segment;
+            let segments = core.log.segments();
+            let mut dead =
+                segments.range(..needed_from).map(|(id, _)| *id).filter(|id| !live.contains_key(id));
+            dead.try_for_each(|id| core.log.retire(id))?;
+        }
+        let segment = u64::from(core.options.log.segment_bytes);
+        let fewest = if core.free_bytes()? > 4 * segment { RESERVE_SPARES } else { 0 };
+        // Under load, enough to last from one checkpoint to the next.
+        let more =
+            if busy && fewest > 0 { 2 * core.options.checkpoint_bytes.div_ceil(segment) as usize } else { 0 };
+        core.log
+            .keep_spares(fewest..=RESERVE_SPARES + more)
+            .or_else(|error| if error.is_disk_full() { Ok(()) } else { Err(error) })
+    }
+}
+
+impl Core {
+    pub(super) fn with_keeper<T>(
+        &self,
+        work: impl FnOnce(&mut Keeper) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        work(self.keeper.lock().as_mut().ok_or(Error::Closed)?)
+    }
+}
+
+impl Store {
+    /// Looks after the store, and returns only when it has failed. It must then be closed and
+    /// opened again.
+    pub async fn maintain(&self) -> Error {
+        tokio::select! {
+            biased;
+            error = self.core.failure.wait() => error.clone(),
+            Err(error) = async { self.core.noted(self.keep().await) } => error,
+        }
+    }
+
+    /// Makes a checkpoint and copies sparse segments forward. Returns whether another has work to do.
+    pub async fn checkpoint(&self) -> Result<bool, Error> {
+        let made = self.keeper(|keeper, core| keeper.try_checkpoint(core)).await?;
+        if !made {
+            tracing::warn!("the disk is too full for a checkpoint");
+            return Ok(true);
+        }
+        for group in self.groups.iter() {
+            group.note_checkpoint().await?;
+        }
+        self.keeper(|keeper, core| keeper.compact(core)).await
+    }
+
+    /// Gives back the segments that the latest checkpoint freed, as far as Raft has let go of them.
+    pub async fn reclaim(&self, busy: bool) -> Result<(), Error> {
+        self.keeper(move |keeper, core| keeper.reclaim(core, busy)).await
+    }
+
+    async fn keeper<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Keeper, &Core) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let core: Arc<Core> = self.core.clone();
+        crate::blocking(move || core.with_keeper(|keeper| work(keeper, &core))).await
+    }
+
+    async fn keep(&self) -> Result<Infallible, Error> {
+        let (core, log) = (&self.core, &self.core.log);
+        let (mut seen, mut wrote, mut checkpointed) = (0, Instant::now(), (0, Instant::now()));
+        // Whether another checkpoint has work to do even if nothing more is written.
+        let mut unfinished = true;
+        self.reclaim(false).await?;
+        loop {
+            if log.appended_bytes() > seen {
+                (seen, wrote) = (log.appended_bytes(), Instant::now());
+            }
+            let busy = wrote.elapsed() < QUIET;
+            if !busy {
+                log.seal().await?;
+                seen = log.appended_bytes();
+            }
+            let changed = core.replicas.iter().any(|replica| replica.applied.lock().state.rows.has_changes());
+            unfinished |= changed || core.commands.load(Relaxed) > 0;
+            let overgrown = seen - checkpointed.0 >= core.options.checkpoint_bytes
+                || core.commands.load(Relaxed) >= CHECKPOINT_COMMANDS;
+            if (busy && overgrown) || (unfinished && checkpointed.1.elapsed() >= CHECKPOINT_AFTER) {
+                unfinished = self.checkpoint().await?;
+                checkpointed = (seen, Instant::now());
+                self.reclaim(busy).await?;
+                // One more round once writes stop, to give up the spares that load needs.
+                unfinished |= busy;
+            }
+            tokio::select! {
+                () = core.purged.notified() => self.reclaim(busy).await?,
+                () = sleep(TICK), if busy => {}
+                () = log.activity(), if !busy => {}
+                () = sleep_until(checkpointed.1 + CHECKPOINT_AFTER), if unfinished && !busy => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Recovery: the checkpoints into sled, then the log after them into the Raft logs.
+
+use parking_lot::Mutex;
+use waypost_transport::codec;
+
+use super::{
+    Core, GroupId, StoreOptions,
+    checkpoint::{self, Chain},
+    group::{AppliedState, Replica},
+    index::Index,
+    keeper::Keeper,
+    raft::Reached,
+    raft_log::{Entries, Record},
+    votes::{self, Votes},
+};
+use crate::{
+    Error,
+    disk::Disk,
+    framed::{FrameReader, UNFINISHED},
+    log::{Log, Position, Replayed, Report},
+    state::{Liveness, State, rows::Rows},
+};
+
+impl Core {
+    pub(super) fn open(options: StoreOptions) -> Result<(Self, Report), Error> {
+        let (disk, progress) = (&options.disk, &options.log.progress);
+        let votes = Votes::load(disk)?;
+        let (chain, files) = Chain::find(disk)?;
+        progress.expect(files.iter().map(FrameReader::size).sum());
+        let index = Index::create(&options.index_dir, options.index_cache_bytes)?;
+        let mut manifest = None;
+        for mut file in files {
+            manifest = Some(checkpoint::read(&mut file, |(id, rows)| {
+                rows.iter()
+                    .try_for_each(|(key, value)| index.write(id, key, value.as_ref().map(|value| &value[..])))
+            })?);
+            progress.advance(file.size());
+        }
+
+        let reached: Vec<Reached> = match &manifest {
+            Some(manifest) => manifest.reached.clone(),
+            None => GroupId::all().map(|_| Reached::default()).collect(),
+        };
+        let mut logs: Vec<_> = reached.iter().map(|reached| Entries::after(reached.log_id)).collect();
+        let from = manifest.as_ref().map(|manifest| manifest.replay_from);
+        let (log, report) =
+            Log::open(disk.clone(), &options.log, from, |record| replay(&**disk, &mut logs, record))?;
+        if let Some(Position { segment, offset }) = report.cut {
+            let file = disk.path(&segment.to_string());
+            tracing::warn!(file = %file.display(), offset, "the log was not closed; it ends here, and a write that was under way is cut");
+        }
+        report.damaged_bodies.iter().for_each(|damage| tracing::error!("{damage}"));
+
+        let (segments, mut replicas) = (log.segments(), Vec::new());
+        for ((id, reached), entries) in GroupId::all().zip(reached).zip(logs) {
+            let mut live = Liveness::default();
+            index.visit_bodies(id, |_, bodies| bodies.into_iter().for_each(|body| live.add(body)))?;
+            if let Some(missing) = live.by_segment.keys().find(|segment| !segments.contains_key(segment)) {
+                return Err(disk
+                    .damage(&missing.to_string(), 0, "the file is missing, and held stored messages")
+                    .into());
+            }
+            if let Some((index, after)) = entries.hole() {
+                return Err(damage_at(
+                    &**disk,
+                    after,
+                    format!("entry {index} of group {} is missing before it", id.index()),
+                ));
+            }
+            if votes.get(id).is_none() && entries.last().is_some_and(|last| last.index > 0) {
+                return Err(disk.damage(votes::FILE, 0, "the file is missing").into());
+            }
+            let state = State { rows: Rows::new(index.tree(id).clone()), live };
+            let applied = Mutex::new(AppliedState { state, reached, whole: true });
+            replicas.push(Replica { applied, entries: Mutex::new(entries) });
+        }
+
+        chain.remove_older(&**disk)?;
+        for name in disk.names()?.iter().filter(|name| name.ends_with(UNFINISHED)) {
+            disk.at(name, || disk.remove(name))?;
+        }
+        let live_bytes: u64 = replicas.iter().map(|replica| replica.applied.lock().state.live.total).sum();
+        let core = Self {
+            log,
+            replicas,
+            votes,
+            keeper: Mutex::new(Some(Keeper::new(index, chain, manifest))),
+            space: Mutex::default(),
+            live_bytes: live_bytes.into(),
+            commands: 0.into(),
+            purged: Default::default(),
+            failure: Default::default(),
+            options,
+        };
+        Ok((core, report))
+    }
+}
+
+fn damage_at(disk: &dyn Disk, at: Position, problem: String) -> Error {
+    disk.damage(&at.segment.to_string(), at.offset.into(), problem).into()
+}
+
+fn replay(
+    disk: &dyn Disk,
+    logs: &mut [Entries],
+    Replayed { commit, record, bodies }: Replayed,
+) -> Result<(), Error> {
+    let unreadable = |problem: &str| damage_at(disk, commit, format!("a record cannot be read: {problem}"));
+    let (id, from, entry) = match codec::decode_stored(record).map_err(|error| unreadable(&error.0))? {
+        Record::<super::raft::Entry>::Entry(id, entry) => (id, entry.log_id.index, Some(entry)),
+        Record::Truncate(id, from) => (id, from, None),
+        Record::Copies => return Ok(()),
+    };
+    let entries = logs.get_mut(id.index()).ok_or_else(|| unreadable("it names no group"))?;
+    entries.truncate(from);
+    if let Some(entry) = entry {
+        entries.push(commit, entry, bodies);
+    }
+    Ok(())
+}
