@@ -1,1 +1,47 @@
-//! The supervised actors of the Waypost message relay: an embeddable node
+//! A Waypost node: supervised ractor actors between QUIC and the store.
+//!
+//! ```text
+//! node (rest-for-one)
+//! ├── log            the store: commit log, Raft groups, checkpoints
+//! ├── directory      peers, invites, pauses and rates
+//! ├── shard/1..8     gathers commands into Raft entries
+//! │   └── outbox/<name>      admits and delivers; started on demand, stopped when idle
+//! ├── sessions
+//! │   └── session/<peer>     one per connection
+//! └── listener       started last, stopped first
+//! ```
+//!
+//! ```no_run
+//! use waypost_actors::{Node, NodeOptions};
+//!
+//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! let node = Node::start(NodeOptions::new("relay-home")).await?;
+//! println!("listening on {}", node.address());
+//! node.shutdown().await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod authority;
+mod census;
+mod directory;
+mod home;
+mod line;
+mod listener;
+mod mailbox;
+mod node;
+mod outbox;
+mod restarts;
+mod roster;
+mod router;
+mod session;
+mod settings;
+mod shard;
+mod site;
+mod supervisor;
+
+pub use census::ActorHandle;
+pub use node::{Failure, Node, NodeOptions, StartError};
+pub use settings::{InvalidSetting, ProfileSettings, Settings, Size};
+pub use site::Usage;
+pub use waypost_storage::log::Progress;

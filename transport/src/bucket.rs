@@ -72,9 +72,11 @@ impl Bucket {
         (f64::from(rate.burst) - self.spent) as u64
     }
 
-    /// Spends tokens that [`Bucket::available`] has just offered.
-    pub fn spend(&mut self, tokens: u64) {
-        self.spent += tokens as f64;
+    /// Spends up to `wanted` tokens, and returns how many.
+    pub fn take(&mut self, now: Instant, rate: Rate, wanted: u64) -> u64 {
+        let taken = self.available(now, rate).min(wanted);
+        self.spent += taken as f64;
+        taken
     }
 
     /// When an empty bucket next holds a token.
@@ -92,8 +94,7 @@ mod tests {
     fn a_burst_is_followed_by_the_steady_rate_and_idleness_saves_only_one_burst() {
         let start = Instant::now();
         let mut bucket = Bucket::default();
-        assert_eq!(bucket.available(start, Rate::AGENT), 10);
-        bucket.spend(10);
+        assert_eq!(bucket.take(start, Rate::AGENT, 25), 10);
         assert_eq!(bucket.available(start, Rate::AGENT), 0);
         let next = bucket.refilled(start, Rate::AGENT);
         assert_eq!((next - start).as_millis(), 500);

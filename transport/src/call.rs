@@ -125,7 +125,4 @@ pub enum Denial {
     /// The connection has too many requests waiting for an event.
     #[error("too many receipts are awaited on this connection")]
     TooManyWaits,
-    /// The relay is restarting a part of itself. The request may or may not have taken effect.
-    #[error("unavailable: the relay could not finish the request")]
-    Unavailable,
 }

@@ -191,7 +191,8 @@ pub enum RelayFrame {
     Room(Name, Lane, Load),
     /// The hold is committed.
     Holding(Turn),
-    /// The hold is over, or was not granted.
+    /// The hold is over, or was not granted. For damage, it follows the last sound message on
+    /// that lane's stream.
     HoldEnded(Turn, HoldEnd),
     /// Messages, in the payload.
     Deliver(Turn, Run),
@@ -261,9 +262,6 @@ pub struct Run {
 /// Why a receiver gets no more messages.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum HoldEnd {
-    /// The receiver gave it up.
-    #[error("the receiver was closed")]
-    Released,
     /// A newer receiver has the hold.
     #[error("a newer receiver took over this name")]
     Superseded,

@@ -14,7 +14,7 @@ use waypost_transport::{
 };
 
 use super::{Delivery, ReceiveOptions, delivery::Arrived};
-use crate::{Claim, Error, Load, Seq, client::Shared};
+use crate::{Claim, Error, HoldEnd, Load, Seq, client::Shared};
 
 struct Unread {
     arrived: Arc<Arrived>,
@@ -117,10 +117,12 @@ impl Hold {
         }
     }
 
-    /// What has not been read is left for the next receiver.
+    /// What has not been read is left for the next receiver, unless that one would meet the same end.
     pub(crate) fn end(&mut self, error: Error) {
+        if !matches!(error, Error::HoldEnded(HoldEnd::Damaged { .. })) {
+            self.unread = Default::default();
+        }
         self.ended.get_or_insert(error);
-        self.unread = Default::default();
         self.wake();
     }
 

@@ -1,0 +1,106 @@
+//! The relay's certificate authority.
+
+use rcgen::{
+    BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKey, PublicKeyData,
+};
+use rustls::pki_types::CertificateDer;
+use serde::{Deserialize, Serialize};
+use waypost_transport::{
+    Name,
+    secret::{Fingerprint, PrivateKey},
+    tls::{self, RELAY_NAME},
+};
+
+/// A certificate and its key, as PEM.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Certified {
+    pub(crate) certificate: String,
+    pub(crate) key: PrivateKey,
+}
+
+/// Certificates are valid for all time, because a device's clock may be anywhere. What a
+/// certificate allows is looked up in the directory at every connection.
+fn params(common_name: &str) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params
+}
+
+/// For client authentication only, so that no peer can pose as the relay.
+fn peer_params(name: &Name) -> CertificateParams {
+    let mut params = params(name.as_str());
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    params
+}
+
+pub(crate) struct Authority {
+    issuer: Issuer<'static, KeyPair>,
+    pub(crate) certificate: String,
+    fingerprint: Fingerprint,
+}
+
+impl Authority {
+    pub(crate) fn create() -> Result<Certified, rcgen::Error> {
+        let mut params = params(&format!("Waypost authority {:08x}", rand::random::<u32>()));
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        let key = KeyPair::generate()?;
+        Ok(Certified { certificate: params.self_signed(&key)?.pem(), key: PrivateKey(key.serialize_pem()) })
+    }
+
+    pub(crate) fn load(own: &Certified) -> Result<Self, rcgen::Error> {
+        let der = tls::certificate(&own.certificate).map_err(|_| rcgen::Error::CouldNotParseCertificate)?;
+        // The parser's own errors may quote the key.
+        let key = KeyPair::from_pem(&own.key.0).map_err(|_| rcgen::Error::CouldNotParseKeyPair)?;
+        let issuer = Issuer::from_ca_cert_der(&der, key)?;
+        Ok(Self { issuer, certificate: own.certificate.clone(), fingerprint: Fingerprint::of(&der) })
+    }
+
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
+        self.fingerprint
+    }
+
+    pub(crate) fn new_node(&self, name: &Name) -> Result<Certified, rcgen::Error> {
+        let mut params = params(&format!("node {name}"));
+        params.subject_alt_names = vec![rcgen::SanType::DnsName(RELAY_NAME.try_into()?)];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        self.with_new_key(&params)
+    }
+
+    pub(crate) fn new_peer(&self, name: &Name) -> Result<Certified, rcgen::Error> {
+        self.with_new_key(&peer_params(name))
+    }
+
+    fn with_new_key(&self, params: &CertificateParams) -> Result<Certified, rcgen::Error> {
+        let key = KeyPair::generate()?;
+        Ok(Certified {
+            certificate: params.signed_by(&key, &self.issuer)?.pem(),
+            key: PrivateKey(key.serialize_pem()),
+        })
+    }
+
+    pub(crate) fn certify(&self, name: &Name, key: &RequestedKey) -> Result<String, rcgen::Error> {
+        Ok(peer_params(name).signed_by(&key.0, &self.issuer)?.pem())
+    }
+}
+
+/// The key of a signing request whose signature holds. Nothing else that it asks for is used.
+pub(crate) struct RequestedKey(PublicKey);
+
+impl RequestedKey {
+    pub(crate) fn parse(request: &[u8]) -> Result<Self, rcgen::Error> {
+        CertificateSigningRequestParams::from_der(&request.into()).map(|request| Self(request.public_key))
+    }
+
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(self.0.der_bytes())
+    }
+}
+
+/// The peer that a verified certificate names.
+pub(crate) fn named_in(certificate: &CertificateDer) -> Option<Name> {
+    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
+    parsed.subject().iter_common_name().next()?.as_str().ok()?.parse().ok()
+}

@@ -1,0 +1,217 @@
+//! The directory actor: peers, invites, pauses, rates and presence.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use tokio::{sync::oneshot, time::Instant};
+use waypost_storage::{
+    Error,
+    state::{Applied, Command, DirectoryCommand, Peer, Policy},
+};
+use waypost_transport::{
+    Load, Name, Timestamp,
+    bucket::Rate,
+    budget::Permit,
+    call::{CallId, Denial, DirectoryRequest, PAGE, Response},
+    ending::Ending,
+    frame::RelayFrame,
+    invite::Invite,
+    peer::{PeerDetails, PeerInfo, Role, Status},
+    secret::{Fingerprint, Secret},
+};
+
+use crate::{
+    line::{Caller, Line, Rights},
+    mailbox::{Behavior, Fault, Next},
+    site::Site,
+};
+
+/// When a peer was last seen is written to disk no more often than this.
+const SEEN_PRECISION: Duration = Duration::from_secs(60);
+
+pub(crate) enum ToDirectory {
+    Call(Caller, CallId, DirectoryRequest),
+    /// The fingerprints of an invite's secret and of a key. Answered with who was invited.
+    Redeem(Fingerprint, Fingerprint, oneshot::Sender<Option<Name>>),
+    /// A peer's session ended.
+    Left(Name, Timestamp),
+}
+
+pub(crate) struct Directory {
+    site: Arc<Site>,
+    /// Each holds the permit of the message that started it.
+    work: FuturesUnordered<BoxFuture<'static, Result<(), Error>>>,
+}
+
+impl Directory {
+    pub(crate) fn new(site: Arc<Site>) -> Self {
+        Self { site, work: FuturesUnordered::new() }
+    }
+}
+
+impl Behavior for Directory {
+    type Message = ToDirectory;
+
+    fn handle(&mut self, _: Instant, message: ToDirectory, permit: Permit) -> Result<(), Fault> {
+        self.work.push(serve(self.site.clone(), message, permit).boxed());
+        Ok(())
+    }
+
+    fn advance(&mut self, cx: &mut Context, _: Instant) -> Result<Next, Fault> {
+        while let Poll::Ready(Some(())) = self.work.poll_next_unpin(cx)? {}
+        Ok(Next::Wait(None))
+    }
+}
+
+pub(crate) async fn propose(site: &Site, command: DirectoryCommand) -> Result<Applied, Error> {
+    site.directory().apply(Command::Directory(command)).await
+}
+
+/// Brings a session's rights up to date. A new profile means a new window and timeouts, and so a new session.
+pub(crate) fn inform(site: &Site, line: &Line) -> Result<(), Error> {
+    let mut rights = line.rights.lock();
+    if let Some((peer, policy)) = site.peer(&line.name)? {
+        if rights.profile != peer.profile {
+            line.end(Ending::Restart, "the peer's profile has changed");
+        }
+        *rights = Rights::of(&peer, &policy);
+    }
+    Ok(())
+}
+
+async fn serve(site: Arc<Site>, message: ToDirectory, permit: Permit) -> Result<(), Error> {
+    match message {
+        ToDirectory::Call(caller, id, request) => {
+            let outcome = answer(&site, &caller.line, request).await?;
+            caller.answer(RelayFrame::Reply(id, outcome), permit);
+        }
+        ToDirectory::Redeem(secret, key, reply) => {
+            let at = Timestamp::now();
+            // Anyone can ask, so only a good invite may cost a write.
+            let mut invited = site.directory().read(|state| state.invited(secret, key, at))?;
+            if invited.is_some()
+                && let Applied::Redeemed(decided) =
+                    propose(&site, DirectoryCommand::Redeem { secret, key, at }).await?
+            {
+                invited = decided;
+            }
+            reply.send(invited).ok();
+        }
+        ToDirectory::Left(name, at) => {
+            let recorded = site.peer(&name)?.and_then(|(peer, _)| peer.last_seen);
+            if recorded.is_none_or(|recorded| at.since(recorded) >= SEEN_PRECISION) {
+                propose(&site, DirectoryCommand::Seen(name, at, None)).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn answer(
+    site: &Site,
+    line: &Line,
+    request: DirectoryRequest,
+) -> Result<Result<Response, Denial>, Error> {
+    use DirectoryRequest::{Add, Edit, Info, Kick, List, SetFlow, SetStatus, SetThrottle};
+    let change = async |command| {
+        Ok(match propose(site, command).await? {
+            Applied::Denied(denial) => Err(denial),
+            _ => Ok(Response::Done),
+        })
+    };
+    let revise = async |command| {
+        let outcome = change(command).await?;
+        site.revise();
+        site.grounds.roster.lines(None).iter().try_for_each(|line| inform(site, line))?;
+        // A sender may be waiting at any outbox for the rate that has just changed.
+        site.router.wake_all_outboxes();
+        Ok(outcome)
+    };
+    match request {
+        List(after) => {
+            let (page, policy) =
+                site.directory().read(|state| Ok((state.peers(after.as_ref(), PAGE)?, state.policy()?)))?;
+            let next = page.get(PAGE - 1).map(|(name, _)| name.clone());
+            let seen = page
+                .into_iter()
+                .filter_map(|(name, peer)| describe(site, line, name, peer, &policy).transpose());
+            Ok(Ok(Response::Peers(seen.collect::<Result<_, _>>()?, next)))
+        }
+        Info(name) => {
+            let found = site.peer(&name)?.map(|(peer, policy)| describe(site, line, name, peer, &policy));
+            Ok(Ok(Response::Peers(found.transpose()?.flatten().into_iter().collect(), None)))
+        }
+        SetStatus(status) if status.line.len() > Status::MAX_LINE => Ok(Err(Denial::StatusTooLong)),
+        SetStatus(_) if line.buckets.statuses.lock().take(Instant::now(), Rate::STATUS, 1) == 0 => {
+            Ok(Err(Denial::RateLimited))
+        }
+        SetStatus(status) => {
+            change(DirectoryCommand::Seen(line.name.clone(), Timestamp::now(), Some(status))).await
+        }
+        _ if !line.rights().is_operator() => Ok(Err(Denial::Forbidden)),
+        Add(names, profile, role) => change(DirectoryCommand::Add(names, profile, role)).await,
+        DirectoryRequest::Invite(name) if name == Name::admin() => Ok(Err(Denial::Administrator)),
+        DirectoryRequest::Invite(name) => {
+            let (secret, grounds) = (Secret::random(), &site.grounds);
+            let recorded =
+                change(DirectoryCommand::Invite(name, secret.fingerprint(), Timestamp::now())).await?;
+            let invite = Invite {
+                relays: grounds.advertised.clone(),
+                authority: grounds.authority.fingerprint(),
+                secret,
+            };
+            Ok(recorded.map(|_| Response::Invite(invite)))
+        }
+        Edit(name, edit) if name == Name::admin() && edit.role.is_some_and(|role| role != Role::Operator) => {
+            Ok(Err(Denial::Administrator))
+        }
+        Edit(name, edit) => revise(DirectoryCommand::Edit(name, edit)).await,
+        SetFlow(flow) => revise(DirectoryCommand::SetFlow(flow)).await,
+        SetThrottle(profile, throttle) => revise(DirectoryCommand::SetThrottle(profile, throttle)).await,
+        Kick(name) if site.peer(&name)?.is_none() => Ok(Err(Denial::UnknownPeer(name))),
+        Kick(name) => {
+            let mut lines = site.grounds.roster.lines(Some(&name));
+            lines.retain(|other| !std::ptr::eq(&**other, line));
+            lines.iter().for_each(|line| line.end(Ending::Kicked, "an operator closed this connection"));
+            Ok(Ok(Response::Count(lines.len() as u64)))
+        }
+    }
+}
+
+/// A peer as `line` may see it, if at all.
+fn describe(
+    site: &Site,
+    line: &Line,
+    name: Name,
+    peer: Peer,
+    policy: &Policy,
+) -> Result<Option<PeerInfo>, Error> {
+    let rights = line.rights();
+    let sees_details = rights.role != Role::Member || line.name == name;
+    if !sees_details && !rights.may_send_to(&peer) {
+        return Ok(None);
+    }
+    let details = |loads: [Load; 2]| PeerDetails {
+        backlog: loads[0] + loads[1],
+        max_backlog: peer.max_backlog(site.settings().outbox_cap()),
+        flow: peer.flow(policy),
+        rate: peer.rate(policy),
+    };
+    let outbox = sees_details.then(|| site.shard_of(&name).read(|state| state.outbox(&name))).transpose()?;
+    let details = outbox.map(|outbox| details(outbox.load));
+    let (online, left) = site.grounds.roster.presence(&name);
+    let last_seen = if online { Some(Timestamp::now()) } else { left.max(peer.last_seen) };
+    Ok(Some(PeerInfo {
+        name,
+        profile: peer.profile,
+        role: peer.role,
+        online,
+        status: peer.status,
+        last_seen,
+        details,
+    }))
+}

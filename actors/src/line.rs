@@ -1,0 +1,112 @@
+//! A session as other actors see it.
+
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use waypost_storage::state::{Peer, Policy};
+use waypost_transport::{
+    Lane, Name,
+    bucket::{Bucket, Rate},
+    budget::{Budget, Permit},
+    ending::{Ending, Hangup},
+    frame::{Incarnation, RelayFrame},
+    peer::{Profile, Role},
+};
+
+use crate::{mailbox::Mailbox, session::ToSession};
+
+/// What the directory says of a session's peer.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Rights {
+    pub(crate) profile: Profile,
+    pub(crate) role: Role,
+    pub(crate) rate: Option<Rate>,
+}
+
+impl Rights {
+    pub(crate) fn of(peer: &Peer, policy: &Policy) -> Self {
+        Self { profile: peer.profile, role: peer.role, rate: peer.rate(policy) }
+    }
+
+    pub(crate) fn is_operator(self) -> bool {
+        self.role == Role::Operator
+    }
+
+    pub(crate) fn may_send_to(self, recipient: &Peer) -> bool {
+        self.is_operator() || self.profile.may_send_to(recipient.profile)
+    }
+}
+
+/// A peer's buckets. All its sessions share them, and they outlast each.
+#[derive(Default)]
+pub(crate) struct Buckets {
+    pub(crate) sends: Mutex<Bucket>,
+    pub(crate) statuses: Mutex<Bucket>,
+}
+
+pub(crate) struct Line {
+    /// The peer that the credential names or, for the administrator, acts as.
+    pub(crate) name: Name,
+    pub(crate) incarnation: Incarnation,
+    pub(crate) mailbox: Mailbox<ToSession>,
+    /// Kept up to date by the directory.
+    pub(crate) rights: Mutex<Rights>,
+    pub(crate) buckets: Arc<Buckets>,
+    /// Deliveries that the peer has yet to get, by lane.
+    pub(crate) outbound: [Budget; 2],
+    /// The first reason given for the session to end.
+    pub(crate) ending: OnceLock<Hangup>,
+}
+
+impl Line {
+    pub(crate) fn rights(&self) -> Rights {
+        *self.rights.lock()
+    }
+
+    /// Asks the session to end. However many do, it ends once and for the first reason.
+    pub(crate) fn end(&self, ending: Ending, detail: &str) {
+        if self.ending.set(Hangup::Local(ending, detail.into())).is_ok() {
+            self.mailbox.wake();
+        }
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ending.get().is_some()
+    }
+
+    /// Has a frame written to the control stream.
+    pub(crate) fn emit(&self, frame: RelayFrame, permit: Permit) {
+        self.mailbox.post(ToSession::Emit(Lane::Control, frame), permit);
+    }
+}
+
+/// A session that is owed an answer. If this is dropped instead, as when the actor that holds it
+/// fails, the session ends; its client reconnects and asks again. So nobody waits in vain.
+pub(crate) struct Caller {
+    pub(crate) line: Arc<Line>,
+    owed: bool,
+}
+
+impl Caller {
+    pub(crate) fn new(line: &Arc<Line>) -> Self {
+        Self { line: line.clone(), owed: true }
+    }
+
+    pub(crate) fn answer(mut self, frame: RelayFrame, permit: Permit) {
+        self.owed = false;
+        self.line.emit(frame, permit);
+    }
+
+    /// It no longer waits.
+    pub(crate) fn dismiss(mut self) {
+        self.owed = false;
+    }
+}
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        if self.owed {
+            self.line.end(Ending::Restart, "a part of the relay is restarting");
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Accepts connections, finds out who they are, and starts their sessions.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use quinn::{Connection, Endpoint, Incoming, ServerConfig};
+use ractor::ActorCell;
+use rustls::pki_types::CertificateDer;
+use tokio::{sync::oneshot, time::timeout};
+use waypost_transport::{
+    Name,
+    ending::{Ending, Hangup},
+    frame::{Enrolled, Hello},
+    inlet::Arrival,
+    quic::{self, Link},
+};
+
+use crate::{
+    authority::{RequestedKey, named_in},
+    directory::ToDirectory,
+    mailbox::Fault,
+    session::{Greeted, Session},
+    site::Site,
+};
+
+/// The most connections that have yet to say who they are. Past half of it, a client must first
+/// show that it can be reached at its address.
+pub(crate) const MAX_GREETINGS: usize = 2048;
+/// As long as a device gives its attempt.
+const GREETING_TIME: Duration = Duration::from_secs(30);
+
+pub(crate) struct Listener {
+    pub(crate) site: Arc<Site>,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) config: ServerConfig,
+    /// The supervisor of sessions.
+    pub(crate) sessions: ActorCell,
+}
+
+fn denied(detail: impl Into<String>) -> Hangup {
+    Hangup::Local(Ending::Denied, detail.into())
+}
+
+fn restarting(_: impl Sized) -> Hangup {
+    Hangup::Local(Ending::Restart, "a part of the relay is restarting".into())
+}
+
+impl Listener {
+    pub(crate) async fn run(self) -> Fault {
+        let mut greetings = FuturesUnordered::new();
+        loop {
+            let incoming = tokio::select! {
+                Some(()) = greetings.next() => continue,
+                incoming = self.endpoint.accept() => incoming,
+            };
+            let Some(incoming) = incoming else { return "the UDP socket has failed".into() };
+            if greetings.len() >= MAX_GREETINGS
+                || self.endpoint.open_connections() >= self.site.settings().max_connections
+            {
+                incoming.refuse();
+            } else if greetings.len() >= MAX_GREETINGS / 2 && incoming.may_retry() {
+                incoming.retry().ok();
+            } else {
+                greetings.push(self.greet(incoming));
+            }
+        }
+    }
+
+    async fn greet(&self, incoming: Incoming) {
+        let remote = incoming.remote_address();
+        let mut config = self.config.clone();
+        config.transport_config(quic::transport(remote));
+        let mut established = None;
+        let greeting = async {
+            let connection = incoming.accept_with(Arc::new(config))?.await?;
+            self.hear(established.insert(connection).clone()).await
+        };
+        let late =
+            |_| Err(Hangup::Local(Ending::Silent, format!("no greeting came within {GREETING_TIME:?}")));
+        if let Err(hangup) = timeout(GREETING_TIME, greeting).await.unwrap_or_else(late) {
+            established.inspect(|connection| hangup.close(connection));
+            match &hangup {
+                Hangup::Lost(error) if Ending::Done.caused(error) => {}
+                _ => tracing::info!(%remote, reason = %hangup, "turned a connection away"),
+            }
+        }
+    }
+
+    async fn hear(&self, connection: Connection) -> Result<(), Hangup> {
+        let chain =
+            connection.peer_identity().and_then(|identity| identity.downcast::<Vec<CertificateDer>>().ok());
+        let certified = chain.and_then(|chain| named_in(chain.first()?));
+        let mut link = Link::accept(connection).await?;
+        let Arrival { head, permit, .. } = link.control.inlet.next().await?;
+        match head {
+            Hello::Session { incarnation, acting_as } => {
+                let certified = certified.ok_or_else(|| denied("a session needs a certificate"))?;
+                let name = acting_as.unwrap_or_else(|| certified.clone());
+                if name != certified && certified != Name::admin() {
+                    return Err(denied("only the administrator may act as another peer"));
+                }
+                let revision = self.site.revision();
+                let record = self.site.peer(&name).map_err(restarting)?;
+                let record = record.ok_or_else(|| denied(format!("no peer is named {name}")))?;
+                Session::spawn(
+                    &self.site,
+                    self.sessions.clone(),
+                    Greeted { link, name, incarnation, record, revision },
+                );
+            }
+            Hello::Enrol { secret, request } => {
+                let key = RequestedKey::parse(&request).map_err(Hangup::protocol)?;
+                let (reply, invited) = oneshot::channel();
+                self.site.router.tell_directory(
+                    ToDirectory::Redeem(secret.fingerprint(), key.fingerprint(), reply),
+                    permit,
+                );
+                let name = invited.await.map_err(restarting)?;
+                let name = name.ok_or_else(|| {
+                    denied("the invite is unknown, has expired or was used: ask for a new one")
+                })?;
+                let authority = &self.site.grounds.authority;
+                let certificate = authority.certify(&name, &key).map_err(Hangup::protocol)?;
+                tracing::info!(peer = %name, "issued a certificate");
+                link.control
+                    .outlet
+                    .say(&Enrolled { name, certificate, authority: authority.certificate.clone() })
+                    .await?;
+                link.connection.closed().await;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,135 @@
+//! How much one sender may add to an outbox now, and which limit says so.
+
+use std::collections::HashMap;
+
+use tokio::time::Instant;
+use waypost_storage::{Error, admission::Usage};
+use waypost_transport::{
+    Lane, Load, Name, Refusal,
+    budget::{Budget, Permit},
+    message::{self, Record, SizeLimit},
+    peer::Flow,
+};
+
+use super::desk::Desk;
+use crate::line::Line;
+
+/// However small outboxes are, a sender may have this many marks and keys remembered in one.
+const MIN_REMEMBERED: u64 = 1_000_000;
+
+/// What each limit would let in, the ones that waiting cannot mend first.
+pub(super) struct Limits {
+    rooms: [(Refusal, Load); 5],
+    size: SizeLimit,
+    /// The outbox's cap, which no larger message can ever fit.
+    cap: Load,
+}
+
+impl Limits {
+    pub(super) fn room(&self) -> Load {
+        self.rooms.iter().fold(Load::UNLIMITED, |room, (_, limit)| room.min(*limit))
+    }
+
+    /// Why a message of `bytes` does not fit after `taken`, if it does not.
+    pub(super) fn refusal(&self, taken: Load, bytes: u64) -> Option<Refusal> {
+        let wanted = taken + Load::new(1, bytes);
+        let refusal = self.rooms.iter().find(|(_, room)| !wanted.fits(*room)).map(|(refusal, _)| *refusal);
+        refusal.map(|refusal| {
+            if bytes > self.cap.bytes && !refusal.is_permanent() { Refusal::TooLarge } else { refusal }
+        })
+    }
+
+    /// The leading messages of a payload that get in, and why the next does not.
+    pub(super) fn admit(&self, payload: &[u8], count: u32) -> (Load, Option<Refusal>) {
+        let (whole, room) = (Load::new(count.into(), payload.len() as u64), self.room());
+        let allowed = if self.size.allows(payload.len(), payload.len()) {
+            count
+        } else {
+            message::count_within(payload, self.size)
+        };
+        if allowed == count && whole.fits(room) {
+            return (whole, None);
+        }
+        let taken = message::prefix(payload, room.min(Load::new(allowed.into(), u64::MAX)));
+        let next = Record::at(payload, taken.bytes as usize).map_or(0, |record| record.size() as u64);
+        let refusal = self
+            .refusal(taken, next)
+            .filter(|refusal| taken.count < allowed.into() || refusal.is_permanent());
+        (taken, refusal.or(Some(Refusal::TooLarge)))
+    }
+}
+
+/// The outbox's budget. What is stored is counted by the applied state; what is admitted and not
+/// yet applied, by the permits that travel with it.
+pub(super) struct Admission {
+    proposed: [Budget; 2],
+    by_sender: HashMap<Name, Budget>,
+}
+
+impl Default for Admission {
+    fn default() -> Self {
+        Self { proposed: Lane::BOTH.map(|_| Budget::new(Load::UNLIMITED)), by_sender: HashMap::new() }
+    }
+}
+
+impl Admission {
+    pub(super) fn limits(
+        &self,
+        desk: &Desk,
+        now: Instant,
+        line: &Line,
+        lane: Lane,
+        next_bytes: u64,
+    ) -> Result<Limits, Error> {
+        let (site, settings, rights) = (&desk.site, desk.site.settings(), line.rights());
+        let all_if = |open: bool| if open { Load::UNLIMITED } else { Load::ZERO };
+        let bytes = |bytes| Load::new(u64::MAX, bytes);
+
+        // Permits before state: a batch applied in between is counted twice rather than not at all.
+        let node_proposed = site.grounds.pools.proposed.used().bytes;
+        let (outbox, share) =
+            desk.read(|state, name| Ok((state.outbox(name)?, state.share(name, &line.name)?)))?;
+        let total = outbox.load[lane as usize] + self.proposed[lane as usize].used();
+        let space = site.store.space(now)?;
+        let above = |floor: u64| bytes(space.free.saturating_sub(floor + node_proposed));
+        let size = settings.size_limit().on(lane);
+
+        if lane == Lane::Control {
+            let cap = Load::new(settings.control_messages, u64::MAX);
+            let rooms = [
+                (Refusal::Forbidden, all_if(rights.is_operator())),
+                (Refusal::Paused, Load::UNLIMITED),
+                (Refusal::OutboxFull, cap.left_after(total)),
+                (Refusal::RelayFull, above(settings.min_free.0 / 2)),
+                (Refusal::RateLimited, Load::UNLIMITED),
+            ];
+            return Ok(Limits { rooms, size, cap });
+        }
+        let cap = desk.peer.max_backlog(settings.outbox_cap());
+        let own = share.load + self.by_sender.get(&line.name).map_or(Load::ZERO, Budget::used);
+        let may_be_remembered = all_if(share.remembered < settings.outbox_messages.max(MIN_REMEMBERED));
+        let node = Usage {
+            limit: bytes(settings.node_bytes.map_or(space.usable / 5 * 4, |size| size.0)),
+            total: Load::new(0, site.store.live_bytes() + node_proposed),
+            own: Load::new(0, total.bytes),
+        };
+        let tokens = rights.rate.map_or(u64::MAX, |rate| line.buckets.sends.lock().available(now, rate));
+        let rooms = [
+            (Refusal::Forbidden, all_if(rights.may_send_to(&desk.peer))),
+            (Refusal::Paused, all_if(desk.flow() != Flow::Refusing)),
+            (Refusal::OutboxFull, Usage { limit: cap, total, own }.room(next_bytes).min(may_be_remembered)),
+            (Refusal::RelayFull, node.room(next_bytes).min(above(settings.min_free.0))),
+            (Refusal::RateLimited, Load::new(tokens, u64::MAX)),
+        ];
+        Ok(Limits { rooms, size, cap })
+    }
+
+    /// Counts `load` against the outbox, the sender and the node until the permits drop.
+    pub(super) fn charge(&mut self, desk: &Desk, line: &Line, lane: Lane, load: Load) -> [Option<Permit>; 2] {
+        let mut budget = &self.proposed[lane as usize];
+        if lane == Lane::Normal {
+            budget = self.by_sender.entry(line.name.clone()).or_insert_with(|| budget.share(Load::UNLIMITED));
+        }
+        [budget, &desk.site.grounds.pools.proposed].map(|budget| budget.try_take(load))
+    }
+}

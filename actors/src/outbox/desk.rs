@@ -1,0 +1,76 @@
+//! What every part of an outbox works with: its peer's record, its shard and its applied state.
+
+use std::sync::Arc;
+
+use waypost_storage::{
+    Error,
+    log::Body,
+    state::{Command, OutboxCommand, Peer, Policy, State},
+};
+use waypost_transport::{Name, budget::Permit, peer::Flow};
+
+use super::{Sequel, ToOutbox};
+use crate::{mailbox::Mailbox, shard::Submission, site::Site};
+
+pub(super) struct Desk {
+    pub(super) site: Arc<Site>,
+    pub(super) name: Name,
+    pub(super) own: Mailbox<ToOutbox>,
+    pub(super) peer: Peer,
+    policy: Policy,
+    revision: u64,
+    shard: Mailbox<Submission>,
+    /// Each comes back unless the shard fails, which ends this actor too.
+    submissions: usize,
+}
+
+impl Desk {
+    pub(super) fn new(
+        site: Arc<Site>,
+        name: Name,
+        own: Mailbox<ToOutbox>,
+        shard: Mailbox<Submission>,
+        (peer, policy): (Peer, Policy),
+        revision: u64,
+    ) -> Self {
+        Self { site, name, own, peer, policy, revision, shard, submissions: 0 }
+    }
+
+    /// Returns whether the directory had changed.
+    pub(super) fn refresh(&mut self) -> Result<bool, Error> {
+        let revision = self.site.revision();
+        let changed = std::mem::replace(&mut self.revision, revision) != revision;
+        if changed && let Some(record) = self.site.peer(&self.name)? {
+            (self.peer, self.policy) = record;
+        }
+        Ok(changed)
+    }
+
+    pub(super) fn flow(&self) -> Flow {
+        self.peer.flow(&self.policy)
+    }
+
+    pub(super) fn read<T>(&self, read: impl FnOnce(&State, &Name) -> Result<T, Error>) -> Result<T, Error> {
+        self.site.shard_of(&self.name).read(|state| read(state, &self.name))
+    }
+
+    pub(super) fn submit(
+        &mut self,
+        command: OutboxCommand,
+        body: Option<Body>,
+        sequel: Sequel,
+        permit: Permit,
+    ) {
+        self.submissions += 1;
+        let command = Command::Outbox(self.name.clone(), command);
+        self.shard.post(Submission { command, body, outbox: self.own.clone(), sequel }, permit);
+    }
+
+    pub(super) fn returned(&mut self) {
+        self.submissions -= 1;
+    }
+
+    pub(super) fn has_submissions(&self) -> bool {
+        self.submissions > 0
+    }
+}

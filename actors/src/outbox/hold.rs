@@ -1,0 +1,190 @@
+//! Which receiver has the outbox. The hold is committed before anything is delivered.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Weak},
+    task::Context,
+};
+
+use waypost_storage::state::{Holder, OutboxCommand};
+use waypost_transport::{
+    Lane, Load, Seqs,
+    budget::{Budget, Permit},
+    frame::{Claim, HoldEnd, Receive, RelayFrame, Turn},
+};
+
+use super::{Sequel, delivery::Delivery, desk::Desk};
+use crate::{
+    line::{Caller, Line},
+    mailbox::Fault,
+    session::ToSession,
+};
+
+/// A claim's permit covers all that it can cause: the grant, the end, and the release.
+pub(crate) const PERMITS_PER_CLAIM: u64 = 3;
+const ONE: Load = Load::new(1, 0);
+
+/// A receiver that wants the hold or has it.
+pub(crate) struct Claimant {
+    pub(crate) caller: Caller,
+    pub(crate) request: Receive,
+    /// The session's ack window, by lane. The session drops it when the receiver goes.
+    pub(crate) window: Weak<[Budget; 2]>,
+}
+
+impl Claimant {
+    fn holder(&self) -> Holder {
+        Holder(self.caller.line.incarnation, self.request.turn)
+    }
+
+    fn is_gone(&self) -> bool {
+        self.window.strong_count() == 0 || self.caller.line.has_ended()
+    }
+
+    /// `lane` picks the stream, and so what the word may not overtake.
+    fn dismiss(self, end: Option<(Lane, HoldEnd)>, permit: Permit) {
+        if let Some((lane, end)) = end {
+            self.caller
+                .line
+                .mailbox
+                .post(ToSession::Emit(lane, RelayFrame::HoldEnded(self.request.turn, end)), permit);
+        }
+        self.caller.dismiss();
+    }
+}
+
+struct Seat {
+    claimant: Claimant,
+    delivery: Delivery,
+    permit: Permit,
+}
+
+#[derive(Default)]
+pub(super) struct Holds {
+    seat: Option<Seat>,
+    standby: VecDeque<(Claimant, Permit)>,
+    /// Claims whose commands are not yet applied.
+    undecided: usize,
+    recovered: bool,
+}
+
+const SUPERSEDED: Option<(Lane, HoldEnd)> = Some((Lane::Control, HoldEnd::Superseded));
+
+impl Holds {
+    /// Releases a hold that a crash left behind. Done before anything new is stored, it spares
+    /// new messages the mark of redelivery.
+    pub(super) fn recover(&mut self, desk: &mut Desk) -> Result<(), Fault> {
+        if !std::mem::replace(&mut self.recovered, true)
+            && let Some(holder) = desk.read(|state, name| state.outbox(name))?.holder
+            && let Some(permit) = Budget::new(ONE).try_take(ONE)
+        {
+            desk.submit(
+                OutboxCommand::Release { holder, delivered_below: None },
+                None,
+                Sequel::Nothing,
+                permit,
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.seat.is_some() || self.undecided > 0
+    }
+
+    pub(super) fn claim(&mut self, desk: &mut Desk, claimant: Claimant, permit: Permit) {
+        if self
+            .seat
+            .as_ref()
+            .is_some_and(|seat| seat.claimant.is_gone() || seat.claimant.holder() == claimant.holder())
+        {
+            self.vacate(desk, None);
+        }
+        match claimant.request.claim {
+            Claim::Resume if self.seat.is_some() => claimant.dismiss(SUPERSEDED, permit),
+            Claim::IfFree if self.is_busy() => claimant.dismiss(Some((Lane::Control, HoldEnd::Busy)), permit),
+            Claim::Standby if self.is_busy() => self.standby.push_back((claimant, permit)),
+            claim => {
+                self.vacate(desk, SUPERSEDED);
+                self.undecided += 1;
+                let command =
+                    OutboxCommand::Hold { holder: claimant.holder(), resume: claim == Claim::Resume };
+                desk.submit(command, None, Sequel::Hold(claimant), permit);
+            }
+        }
+    }
+
+    pub(super) fn decided(
+        &mut self,
+        desk: &mut Desk,
+        claimant: Claimant,
+        granted: bool,
+        mut permit: Permit,
+    ) -> Result<(), Fault> {
+        self.undecided -= 1;
+        if !granted {
+            claimant.dismiss(SUPERSEDED, permit);
+            return Ok(());
+        }
+        if let Some(Seat { claimant, permit, .. }) = self.seat.take() {
+            // It won just before this one, and was given nothing.
+            claimant.dismiss(SUPERSEDED, permit);
+        }
+        claimant.caller.line.emit(RelayFrame::Holding(claimant.request.turn), permit.split(ONE));
+        let delivery = Delivery::new(desk, claimant.request)?;
+        self.seat = Some(Seat { claimant, delivery, permit });
+        Ok(())
+    }
+
+    fn vacate(&mut self, desk: &mut Desk, end: Option<(Lane, HoldEnd)>) {
+        if let Some(Seat { claimant, delivery, mut permit }) = self.seat.take() {
+            let release = OutboxCommand::Release {
+                holder: claimant.holder(),
+                delivered_below: Some(delivery.cursors()),
+            };
+            desk.submit(release, None, Sequel::Nothing, permit.split(ONE));
+            claimant.dismiss(end, permit);
+        }
+    }
+
+    pub(super) fn stored(&mut self, lane: Lane) {
+        self.seat.iter_mut().for_each(|seat| seat.delivery.stored(lane));
+    }
+
+    pub(super) fn settled(&mut self, seqs: &Seqs) {
+        self.seat.iter_mut().for_each(|seat| seat.delivery.settled(seqs));
+    }
+
+    /// A poll from anyone but the holder needs no answer: it has been told that its hold has ended.
+    pub(super) fn poll(&mut self, line: &Arc<Line>, turn: Turn, had: u64, permit: Permit) {
+        if let Some(seat) = &mut self.seat
+            && Arc::ptr_eq(&seat.claimant.caller.line, line)
+            && seat.claimant.request.turn == turn
+        {
+            seat.delivery.poll(had, permit);
+        }
+    }
+
+    pub(super) fn advance(&mut self, desk: &mut Desk, cx: &mut Context) -> Result<(), Fault> {
+        if let Some(Seat { claimant, delivery, .. }) = &mut self.seat {
+            match claimant.window.upgrade().filter(|_| !claimant.is_gone()) {
+                None => self.vacate(desk, None),
+                // The applied state may already name another holder.
+                Some(_) if self.undecided > 0 => {}
+                Some(window) => {
+                    if let Some(damage) = delivery.advance(desk, cx, &claimant.caller.line, &window)? {
+                        self.vacate(desk, Some(damage));
+                    }
+                }
+            }
+        }
+        for (claimant, permit) in std::mem::take(&mut self.standby) {
+            if claimant.is_gone() {
+                claimant.dismiss(None, permit);
+            } else {
+                self.claim(desk, claimant, permit);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,169 @@
+//! The outbox actor: admits what is sent to one peer, and delivers what is stored for it.
+//!
+//! It keeps nothing that matters beyond its own life. What must last is proposed to its shard, and
+//! read back from the applied state.
+
+mod admission;
+mod delivery;
+mod desk;
+mod hold;
+mod intake;
+mod requests;
+
+use std::{sync::Arc, task::Context};
+
+use bytes::Bytes;
+use desk::Desk;
+use hold::Holds;
+pub(crate) use hold::{Claimant, PERMITS_PER_CLAIM};
+use intake::{Admitted, Intakes};
+use requests::Watches;
+use tokio::time::Instant;
+use waypost_storage::state::{Applied, OutboxCommand, Peer, Policy};
+use waypost_transport::{
+    Lane, Name, Seqs,
+    budget::Permit,
+    call::{CallId, OutboxRequest, Response},
+    frame::{Batch, RelayFrame, Turn},
+};
+
+use crate::{
+    line::{Caller, Line},
+    mailbox::{Behavior, Fault, Mailbox, Next},
+    shard::Submission,
+    site::Site,
+};
+
+pub(crate) enum ToOutbox {
+    Send(Caller, Batch, Bytes),
+    AwaitRoom(Caller, Lane, u64),
+    Receive(Claimant),
+    Poll(Arc<Line>, Turn, u64),
+    Ack(Caller, Seqs),
+    Call(Caller, CallId, OutboxRequest),
+    /// From the shard.
+    Applied(Sequel, Applied),
+}
+
+/// What to do once a command is applied.
+pub(crate) enum Sequel {
+    Store(Admitted),
+    Ack(Caller, Seqs),
+    Hold(Claimant),
+    Call(Caller, CallId),
+    Nothing,
+}
+
+pub(crate) struct Outbox {
+    desk: Desk,
+    intakes: Intakes,
+    holds: Holds,
+    watches: Watches,
+    active: Instant,
+}
+
+impl Outbox {
+    pub(crate) fn new(
+        site: Arc<Site>,
+        name: Name,
+        own: Mailbox<ToOutbox>,
+        shard: Mailbox<Submission>,
+        record: (Peer, Policy),
+        revision: u64,
+    ) -> Self {
+        Self {
+            desk: Desk::new(site, name, own, shard, record, revision),
+            intakes: Intakes::default(),
+            holds: Holds::default(),
+            watches: Watches::default(),
+            active: Instant::now(),
+        }
+    }
+
+    fn applied(&mut self, sequel: Sequel, applied: Applied, permit: Permit) -> Result<(), Fault> {
+        self.desk.returned();
+        match (sequel, applied) {
+            (Sequel::Store(admitted), Applied::Stored(kept, shortfall)) => {
+                self.holds.stored(admitted.lane);
+                self.intakes.stored(admitted, kept, shortfall, permit);
+            }
+            (Sequel::Ack(caller, seqs), Applied::Done) => {
+                caller.answer(RelayFrame::Acked, permit);
+                self.settled(&seqs)?;
+            }
+            (Sequel::Hold(claimant), Applied::Held(granted)) => {
+                self.holds.decided(&mut self.desk, claimant, granted, permit)?
+            }
+            (Sequel::Call(caller, id), Applied::Purged(count, below)) => {
+                caller.answer(RelayFrame::Reply(id, Ok(Response::Count(count))), permit);
+                self.settled(&(0..below).into())?;
+            }
+            (Sequel::Call(caller, id), Applied::Done) => {
+                caller.answer(RelayFrame::Reply(id, Ok(Response::Done)), permit)
+            }
+            (Sequel::Nothing, _) => {}
+            (_, applied) => unreachable!("{applied:?} answers another kind of command"),
+        }
+        Ok(())
+    }
+
+    /// These messages have left the outbox, if they were in it.
+    fn settled(&mut self, seqs: &Seqs) -> Result<(), Fault> {
+        self.holds.settled(seqs);
+        self.intakes.look_again();
+        self.desk.site.relieve();
+        self.watches.settled(&self.desk, seqs)
+    }
+
+    fn catch_up(&mut self) -> Result<(), Fault> {
+        if self.desk.refresh()? {
+            self.intakes.look_again();
+        }
+        Ok(())
+    }
+}
+
+impl Behavior for Outbox {
+    type Message = ToOutbox;
+
+    fn handle(&mut self, now: Instant, message: ToOutbox, permit: Permit) -> Result<(), Fault> {
+        self.active = now;
+        self.catch_up()?;
+        self.holds.recover(&mut self.desk)?;
+        let desk = &mut self.desk;
+        match message {
+            ToOutbox::Send(caller, batch, payload) => {
+                self.intakes.offer(desk, now, caller, batch, payload, permit)?
+            }
+            ToOutbox::AwaitRoom(caller, lane, bytes) => self.intakes.await_room(caller, lane, bytes, permit),
+            ToOutbox::Receive(claimant) => self.holds.claim(desk, claimant, permit),
+            ToOutbox::Poll(line, turn, had) => self.holds.poll(&line, turn, had, permit),
+            ToOutbox::Ack(caller, seqs) => {
+                desk.submit(OutboxCommand::Ack(seqs.clone()), None, Sequel::Ack(caller, seqs), permit)
+            }
+            ToOutbox::Call(caller, id, request) => self.watches.call(desk, caller, id, request, permit)?,
+            ToOutbox::Applied(sequel, applied) => self.applied(sequel, applied, permit)?,
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, cx: &mut Context, now: Instant) -> Result<Next, Fault> {
+        self.catch_up()?;
+        self.holds.advance(&mut self.desk, cx)?;
+        let room_due = self.intakes.advance(&self.desk, cx, now)?;
+        if self.holds.is_busy()
+            || self.desk.has_submissions()
+            || self.intakes.has_waiters()
+            || self.watches.has_waiters()
+        {
+            return Ok(Next::Wait(room_due));
+        }
+        let idle_due = self.active + self.desk.site.settings().outbox_idle;
+        let Desk { site, name, own, .. } = &self.desk;
+        Ok(if site.router.retire(name, own, now >= idle_due) {
+            Next::Stop
+        } else {
+            Next::Wait(Some(idle_due))
+        })
+    }
+}

@@ -1,0 +1,246 @@
+//! The session actor: one peer's connection. It owns both streams and the ack window.
+
+mod inbound;
+mod window;
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, OnceLock},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use ractor::ActorCell;
+use tokio::time::Instant;
+use waypost_storage::state::{Peer, Policy};
+use waypost_transport::{
+    Lane, Load, Name, Seqs, Timestamp,
+    budget::{Budget, Permit},
+    ending::{Ending, Hangup},
+    frame::{Incarnation, RelayFrame, Run, Turn, Welcome, max_payload},
+    message,
+    quic::{DATA_IN_FLIGHT, Link},
+};
+use window::Window;
+
+use crate::{
+    directory::ToDirectory,
+    line::{Line, Rights},
+    mailbox::{self, Behavior, Fault, Next},
+    site::Site,
+};
+
+/// A sender's credit: what it may have in the node that is not yet on disk. Past it the session
+/// stops reading, and QUIC's flow control does the rest.
+const CREDIT: Load = Load::new(4096, 8 << 20);
+/// Control traffic has its own budgets, which draw on no pool.
+const CONTROL: Load = Load::new(256, 128 << 10);
+/// Requests that wait for an event, and so must not hold a control permit.
+const WAITS: Load = Load::new(1 << 17, 4 << 20);
+/// After this many frames the session looks at its mailbox again.
+const FRAMES_PER_TURN: usize = 256;
+
+pub(crate) enum ToSession {
+    /// A frame for this lane's stream.
+    Emit(Lane, RelayFrame),
+    /// `slots` are its part of the ack window. The letter's own permit covers its memory.
+    Deliver { turn: Turn, run: Run, payload: Bytes, slots: Permit },
+    /// These messages have left the outbox, by whomever.
+    Freed(Seqs),
+}
+
+/// A connection whose peer is known.
+pub(crate) struct Greeted {
+    pub(crate) link: Link,
+    pub(crate) name: Name,
+    pub(crate) incarnation: Incarnation,
+    pub(crate) record: (Peer, Policy),
+    /// The directory's revision before the record was read.
+    pub(crate) revision: u64,
+}
+
+pub(crate) struct Session {
+    site: Arc<Site>,
+    line: Arc<Line>,
+    link: Link,
+    welcome: Welcome,
+    silence: Duration,
+    window: Option<Window>,
+    waits: Budget,
+    /// Outboxes that may hold a wait of this session's.
+    waiting_at: HashSet<Name>,
+}
+
+impl Session {
+    pub(crate) fn spawn(site: &Arc<Site>, parent: ActorCell, greeted: Greeted) {
+        let Greeted { mut link, name, incarnation, record: (peer, policy), revision } = greeted;
+        let (grounds, welcome) = (&site.grounds, site.settings().welcome(peer.profile));
+        let largest = |lane| max_payload(welcome.size_limit, lane);
+        link.data.inlet.set_limits(grounds.pools.inbound.share(CREDIT), largest(Lane::Normal));
+        link.control.inlet.set_limits(Budget::new(CONTROL), largest(Lane::Control));
+        link.control.outlet.push(&welcome, Bytes::new(), None);
+        mailbox::spawn(grounds.under(parent, format!("session/{name}")), |own| {
+            let line = Arc::new(Line {
+                incarnation,
+                mailbox: own.clone(),
+                rights: Mutex::new(Rights::of(&peer, &policy)),
+                buckets: grounds.roster.buckets(&name),
+                outbound: [Budget::new(CONTROL), grounds.pools.outbound.share(DATA_IN_FLIGHT)],
+                ending: OnceLock::new(),
+                name,
+            });
+            grounds.roster.join(&line);
+            // The directory tells only those on the roster of a change.
+            if site.revision() != revision && crate::directory::inform(site, &line).is_err() {
+                line.end(Ending::Restart, "the directory cannot be read");
+            }
+            let (silence, waits) = (site.settings().profile(peer.profile).silence, Budget::new(WAITS));
+            Self {
+                site: site.clone(),
+                line,
+                link,
+                welcome,
+                silence,
+                window: None,
+                waits,
+                waiting_at: HashSet::new(),
+            }
+        });
+    }
+
+    /// On a slow link a run goes in several frames, so that its first message need not wait for its last.
+    fn deliver(&mut self, turn: Turn, mut run: Run, mut payload: Bytes, memory: Permit) {
+        let outlet = &mut self.link.lane(run.lane).outlet;
+        let frame_bytes = if run.count > 1 { outlet.round_trip_bytes() } else { u64::MAX };
+        while run.count > 1 && payload.len() as u64 > frame_bytes {
+            let part = message::prefix_or_first(&payload, Load::new(u64::from(run.count) - 1, frame_bytes));
+            let head = RelayFrame::Deliver(turn, Run { count: part.count as u32, ..run.clone() });
+            outlet.push(&head, payload.split_to(part.bytes as usize), None);
+            (run.first, run.count) = (run.first + part.count, run.count - part.count as u32);
+        }
+        outlet.push(&RelayFrame::Deliver(turn, run), payload, Some(memory));
+    }
+
+    fn close_window(&mut self, turn: Turn) {
+        if self.window.take_if(|window| window.turn == turn).is_some() {
+            self.site.router.wake_outbox(&self.line.name);
+        }
+    }
+
+    /// Reads and writes all that can be, and returns when the session times out.
+    fn exchange(&mut self, cx: &mut Context, now: Instant) -> Result<Result<Instant, Hangup>, Fault> {
+        if let Some(hangup) = self.line.ending.get() {
+            return Ok(Err(hangup.clone()));
+        }
+        for lane in Lane::BOTH {
+            for frames in 1..=FRAMES_PER_TURN {
+                let Poll::Ready(arrival) = self.link.lane(lane).inlet.poll_next(cx, now) else { break };
+                let accepted = match arrival {
+                    Ok(arrival) => self.accept(lane, arrival)?,
+                    Err(hangup) => Err(hangup),
+                };
+                if let Err(hangup) = accepted {
+                    return Ok(Err(hangup));
+                }
+                if frames == FRAMES_PER_TURN {
+                    cx.waker().wake_by_ref();
+                }
+            }
+        }
+        Ok(self
+            .link
+            .control
+            .outlet
+            .flush(cx)
+            .and_then(|()| self.link.data.outlet.flush(cx))
+            .and_then(|()| self.deadline(now)))
+    }
+
+    fn deadline(&self, now: Instant) -> Result<Instant, Hangup> {
+        let channels = [&self.link.control, &self.link.data];
+        let stalled = channels.iter().filter_map(|channel| channel.outlet.stall().waiting_since()).min();
+        let stalls = stalled.map(|since| since + self.welcome.stall);
+        if stalls.is_some_and(|due| now >= due) {
+            return Err(Hangup::Local(
+                Ending::Stalled,
+                format!("the peer has received nothing for {:?}", self.welcome.stall),
+            ));
+        }
+        // A frame that stops halfway holds memory, however lively the other stream is.
+        let halfway = channels
+            .iter()
+            .filter(|channel| channel.inlet.is_mid_frame())
+            .map(|channel| channel.inlet.heard());
+        let heard = if self.link.control.inlet.is_held_back() {
+            now
+        } else {
+            channels[0].inlet.heard().max(channels[1].inlet.heard())
+        };
+        let silent = halfway.fold(heard, Instant::min) + self.silence;
+        if now >= silent {
+            return Err(Hangup::Local(
+                Ending::Silent,
+                format!("the peer has sent nothing for {:?}", self.silence),
+            ));
+        }
+        Ok(stalls.map_or(silent, |stalls| stalls.min(silent)))
+    }
+}
+
+impl Behavior for Session {
+    type Message = ToSession;
+
+    fn handle(&mut self, _: Instant, message: ToSession, permit: Permit) -> Result<(), Fault> {
+        match message {
+            ToSession::Emit(lane, frame) => {
+                if let RelayFrame::HoldEnded(turn, _) = frame {
+                    self.close_window(turn);
+                }
+                self.link.lane(lane).outlet.push(&frame, Bytes::new(), Some(permit));
+            }
+            ToSession::Deliver { turn, run, payload, slots } => {
+                if let Some(window) = self.window.as_mut().filter(|window| window.turn == turn) {
+                    window.delivered(&run, &payload, slots);
+                    self.deliver(turn, run, payload, permit);
+                }
+            }
+            ToSession::Freed(seqs) => self.window.iter_mut().for_each(|window| window.free(&seqs)),
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, cx: &mut Context, now: Instant) -> Result<Next, Fault> {
+        Ok(match self.exchange(cx, now)? {
+            Ok(deadline) => Next::Wait(Some(deadline)),
+            Err(hangup) => {
+                self.line.ending.set(hangup).ok();
+                Next::Stop
+            }
+        })
+    }
+}
+
+/// The one way that a session ends, whatever the cause. Its permits go with its fields.
+impl Drop for Session {
+    fn drop(&mut self) {
+        let (site, line) = (&self.site, &self.line);
+        let hangup =
+            line.ending.get_or_init(|| Hangup::Local(Ending::Restart, "the session was restarted".into()));
+        hangup.close(&self.link.connection);
+        match hangup {
+            Hangup::Local(Ending::Protocol | Ending::Stalled | Ending::Silent | Ending::Kicked, _) => {
+                tracing::info!(peer = %line.name, reason = %hangup, "ended a session");
+            }
+            _ => tracing::debug!(peer = %line.name, reason = %hangup, "a session ended"),
+        }
+        let now = Timestamp::now();
+        site.grounds.roster.leave(line, now);
+        self.window = None;
+        self.waiting_at.iter().chain([&line.name]).for_each(|name| site.router.wake_outbox(name));
+        if let Some(permit) = site.grounds.pools.farewells.try_take(Load::one(0)) {
+            site.router.tell_directory(ToDirectory::Left(line.name.clone(), now), permit);
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! The ack window: what is delivered and not yet acknowledged. It holds places and sizes, no bodies.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use waypost_transport::{
+    Load, Seq, Seqs,
+    budget::{Budget, Permit},
+    frame::{Run, Turn},
+    message::records,
+};
+
+#[derive(Default)]
+struct Unacknowledged {
+    /// In order.
+    messages: VecDeque<(Seq, u32)>,
+    /// Covers exactly `messages`.
+    permit: Option<Permit>,
+}
+
+pub(super) struct Window {
+    pub(super) turn: Turn,
+    /// The outbox takes a permit from these for whatever it delivers. It keeps only a weak
+    /// reference, by which it sees that the receiver has gone.
+    pub(super) budgets: Arc<[Budget; 2]>,
+    lanes: [Unacknowledged; 2],
+}
+
+impl Window {
+    pub(super) fn new(turn: Turn, budgets: [Budget; 2]) -> Self {
+        Self { turn, budgets: Arc::new(budgets), lanes: Default::default() }
+    }
+
+    pub(super) fn delivered(&mut self, run: &Run, payload: &[u8], slots: Permit) {
+        let lane = &mut self.lanes[run.lane as usize];
+        lane.messages.extend((run.first..).zip(records(payload).map(|record| record.size() as u32)));
+        match &mut lane.permit {
+            Some(permit) => permit.merge(slots),
+            None => lane.permit = Some(slots),
+        }
+    }
+
+    /// Frees the slots of these messages. Any that hold none are ignored, so a late or repeated
+    /// acknowledgement frees nobody else's.
+    pub(super) fn free(&mut self, seqs: &Seqs) {
+        for Unacknowledged { messages, permit } in &mut self.lanes {
+            let mut freed = Load::ZERO;
+            for range in seqs.iter() {
+                let [start, end] =
+                    [range.start, range.end].map(|bound| messages.partition_point(|(seq, _)| *seq < bound));
+                messages.drain(start..end).for_each(|(_, size)| freed += Load::one(size as usize));
+            }
+            drop(permit.as_mut().map(|permit| permit.split(freed)));
+            if messages.is_empty() {
+                messages.shrink_to(64);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use waypost_transport::{Lane, Name, Timestamp, message::push_record};
+
+    use super::*;
+
+    #[test]
+    fn an_acknowledgement_frees_its_own_slot_once_and_dropping_the_window_frees_the_rest() {
+        let budget = Budget::new(Load::new(3, 1000));
+        let mut window = Window::new(Turn(1), [Budget::new(Load::ZERO), budget.clone()]);
+        let mut payload = Vec::new();
+        [6, 16, 26].into_iter().for_each(|len| push_record(&mut payload, &[], &vec![0; len]));
+        let run = Run {
+            from: Name::admin(),
+            lane: Lane::Normal,
+            first: 5,
+            count: 3,
+            sent_at: Timestamp(0),
+            redelivered: false,
+        };
+        window.delivered(&run, &payload, budget.try_take(Load::new(3, 60)).unwrap());
+        assert!(budget.try_take(Load::one(1)).is_none());
+
+        for _ in 0..2 {
+            window.free(&[1..5, 6..7, 8..99].into_iter().collect());
+            assert_eq!(budget.used(), Load::new(2, 40));
+        }
+        drop(window);
+        assert_eq!(budget.used(), Load::ZERO);
+    }
+}

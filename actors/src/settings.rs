@@ -1,0 +1,260 @@
+//! A node's limits. Each is checked once, at the start.
+
+use std::{fmt, time::Duration};
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use waypost_storage::disk::BLOCK;
+use waypost_transport::{Load, frame::Welcome, message::SizeLimit, peer::Profile, quic::IDLE_BACKSTOP};
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
+
+/// Bytes. In a settings file it carries a unit, as in `"64KiB"`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Size(pub u64);
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")];
+        let (unit, name) = units
+            .into_iter()
+            .find(|(unit, _)| self.0 > 0 && self.0.is_multiple_of(*unit))
+            .unwrap_or((1, "B"));
+        write!(f, "{}{name}", self.0 / unit)
+    }
+}
+
+impl Serialize for Size {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        const RULE: &str = "a size needs a unit, as in \"64KiB\"";
+        let text = String::deserialize(deserializer)
+            .map_err(|error| D::Error::custom(format!("{error}: {RULE}")))?;
+        let size = text.trim().parse::<ByteSize>().ok().filter(|_| text.contains(char::is_alphabetic));
+        size.map(|size| Self(size.0)).ok_or_else(|| D::Error::custom(format!("{text:?}: {RULE}")))
+    }
+}
+
+/// A node's limits.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// The largest body. A message is held whole in memory while it passes.
+    pub max_body: Size,
+    /// The largest headers.
+    pub max_headers: Size,
+    /// The cap on an outbox's normal lane, unless its peer has its own.
+    pub outbox_messages: u64,
+    /// Likewise, in bytes.
+    pub outbox_bytes: Size,
+    /// The cap on an outbox's control lane.
+    pub control_messages: u64,
+    /// The cap on all outboxes together. Unset, it is 80% of the disk that is free or the node's own.
+    pub node_bytes: Option<Size>,
+    /// Sends are refused before less disk than this is free, so that acknowledgements, checkpoints
+    /// and compaction always have room.
+    pub min_free: Size,
+    /// Messages in memory: three eighths arriving, three eighths leaving, one eighth cached.
+    pub memory: Size,
+    /// The ceiling on all ack windows together. A slot takes 16 bytes of memory.
+    pub unacknowledged_messages: u64,
+    /// The most connections.
+    pub max_connections: usize,
+    /// The size of a log file, and so the step in which disk is taken and given back.
+    pub segment: Size,
+    /// The most log between checkpoints, and so what a start after a crash reads.
+    pub checkpoint: Size,
+    /// sled's cache. Its own default is 1 GiB.
+    pub index_cache: Size,
+    /// An outbox with nothing to do stops after this long. Starting one takes microseconds.
+    #[serde(with = "humantime_serde")]
+    pub outbox_idle: Duration,
+    /// For peers of the service profile.
+    pub service: ProfileSettings,
+    /// For agents.
+    pub agent: ProfileSettings,
+    /// For devices.
+    pub device: ProfileSettings,
+}
+
+/// The limits that depend on a peer's profile.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProfileSettings {
+    /// The most messages delivered and not acknowledged.
+    pub window_messages: u64,
+    /// Likewise, in bytes. One message of any size always fits.
+    pub window_bytes: Size,
+    /// How long a client gives an attempt to reconnect.
+    #[serde(with = "humantime_serde")]
+    pub connect: Duration,
+    /// How long pending output may go without progress.
+    #[serde(with = "humantime_serde")]
+    pub stall: Duration,
+    /// How long a connection may be silent.
+    #[serde(with = "humantime_serde")]
+    pub silence: Duration,
+    /// How often an idle client speaks, and so how soon it notices that its relay has restarted.
+    /// A device's stays under the 30 s after which many routers forget a UDP mapping.
+    #[serde(with = "humantime_serde")]
+    pub heartbeat: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let profile = |window_messages, seconds: [u64; 4]| {
+            let [connect, stall, silence, heartbeat] = seconds.map(Duration::from_secs);
+            ProfileSettings {
+                window_messages,
+                window_bytes: Size(16 * MIB),
+                connect,
+                stall,
+                silence,
+                heartbeat,
+            }
+        };
+        Self {
+            max_body: Size(SizeLimit::DEFAULT.body as u64),
+            max_headers: Size(SizeLimit::DEFAULT.headers as u64),
+            outbox_messages: 10_000_000,
+            outbox_bytes: Size(4 * GIB),
+            control_messages: 1000,
+            node_bytes: None,
+            min_free: Size(256 * MIB),
+            memory: Size(512 * MIB),
+            unacknowledged_messages: 4_000_000,
+            max_connections: 20_000,
+            segment: Size(32 * MIB),
+            checkpoint: Size(128 * MIB),
+            index_cache: Size(8 * MIB),
+            outbox_idle: Duration::from_secs(5),
+            service: profile(16_384, [10, 15, 30, 2]),
+            agent: profile(200, [10, 15, 30, 2]),
+            device: profile(16, [30, 60, 300, 25]),
+        }
+    }
+}
+
+/// A setting that breaks its rule.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the setting {key} is {value}, and must be {rule}")]
+pub struct InvalidSetting {
+    key: String,
+    value: String,
+    rule: String,
+}
+
+fn within<T: PartialOrd>(
+    key: &str,
+    value: T,
+    least: T,
+    most: T,
+    why: &str,
+    show: fn(&T) -> String,
+) -> Result<(), InvalidSetting> {
+    let rule = if value < least {
+        format!("at least {}{why}", show(&least))
+    } else if value > most {
+        format!("at most {}", show(&most))
+    } else {
+        return Ok(());
+    };
+    Err(InvalidSetting { key: key.into(), value: show(&value), rule })
+}
+
+impl Settings {
+    /// Checks every rule.
+    pub fn check(&self) -> Result<(), InvalidSetting> {
+        const ANY: u64 = 1 << 56;
+        let size = |key: &str, value, least, most, why| {
+            within(key, value, Size(least), Size(most), why, Size::to_string)
+        };
+        let count = |key: &str, value, least| within(key, value, least, ANY, "", u64::to_string);
+        let time = |key: &str, value, least, why| {
+            within(key, value, least, IDLE_BACKSTOP / 2, why, |time: &Duration| format!("{time:?}"))
+        };
+        let instant = Duration::from_millis(1);
+
+        size("max_body", self.max_body, 1, SizeLimit::CEILING.body as u64, "")?;
+        size("max_headers", self.max_headers, 0, SizeLimit::CEILING.headers as u64, "")?;
+        size("memory", self.memory, 8 * self.max_body.0.max(MIB), ANY, " (8 times max_body, and 8MiB)")?;
+        size("outbox_bytes", self.outbox_bytes, 1, ANY, "")?;
+        size("node_bytes", self.node_bytes.unwrap_or(Size(1)), 1, ANY, "")?;
+        size("segment", self.segment, 64 * KIB, GIB, "")?;
+        size("min_free", self.min_free, 4 * self.segment.0, ANY, " (4 segments)")?;
+        size("checkpoint", self.checkpoint, self.segment.0, ANY, " (one segment)")?;
+        size("index_cache", self.index_cache, MIB, ANY, "")?;
+        count("outbox_messages", self.outbox_messages, 1)?;
+        count("control_messages", self.control_messages, 1)?;
+        count("unacknowledged_messages", self.unacknowledged_messages, 2)?;
+        count("max_connections", self.max_connections as u64, 1)?;
+        time("outbox_idle", self.outbox_idle, instant, "")?;
+        for kind in [Profile::Service, Profile::Agent, Profile::Device] {
+            let (profile, key) = (self.profile(kind), |name| format!("{kind}.{name}"));
+            count(&key("window_messages"), profile.window_messages, 1)?;
+            size(&key("window_bytes"), profile.window_bytes, 1, ANY, "")?;
+            time(&key("connect"), profile.connect, instant, "")?;
+            time(&key("stall"), profile.stall, instant, "")?;
+            time(&key("heartbeat"), profile.heartbeat, instant, "")?;
+            time(&key("silence"), profile.silence, 2 * profile.heartbeat, " (2 heartbeats)")?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn profile(&self, profile: Profile) -> &ProfileSettings {
+        match profile {
+            Profile::Service => &self.service,
+            Profile::Agent => &self.agent,
+            Profile::Device => &self.device,
+        }
+    }
+
+    pub(crate) fn size_limit(&self) -> SizeLimit {
+        SizeLimit { body: self.max_body.0 as usize, headers: self.max_headers.0 as usize }
+    }
+
+    pub(crate) fn outbox_cap(&self) -> Load {
+        Load::new(self.outbox_messages, self.outbox_bytes.0)
+    }
+
+    pub(crate) fn segment_bytes(&self) -> u32 {
+        self.segment.0.next_multiple_of(BLOCK as u64) as u32
+    }
+
+    pub(crate) fn welcome(&self, profile: Profile) -> Welcome {
+        let &ProfileSettings { window_messages, window_bytes, connect, stall, heartbeat, .. } =
+            self.profile(profile);
+        Welcome {
+            size_limit: self.size_limit(),
+            window: Load::new(window_messages, window_bytes.0),
+            heartbeat,
+            stall,
+            connect,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_value_is_named_with_its_key_and_rule() {
+        assert_eq!(Settings::default().check(), Ok(()));
+        let settings: Settings = toml::from_str("max_body = '128 MiB'").unwrap();
+        assert_eq!(
+            settings.check().unwrap_err().to_string(),
+            "the setting memory is 512MiB, and must be at least 1GiB (8 times max_body, and 8MiB)"
+        );
+        for unitless in ["max_body = 5", "max_body = '5'"] {
+            assert!(toml::from_str::<Settings>(unitless).unwrap_err().to_string().contains("needs a unit"));
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The shard actor: gathers its outboxes' commands into Raft entries, and returns the results in order.
+
+use std::{
+    collections::VecDeque,
+    task::{Context, Poll},
+};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use tokio::time::Instant;
+use waypost_storage::{
+    Error,
+    log::Body,
+    state::{Command, Proposal},
+    store::{Group, Ticket},
+};
+use waypost_transport::budget::Permit;
+
+use crate::{
+    mailbox::{Behavior, Fault, Mailbox, Next},
+    outbox::{Sequel, ToOutbox},
+};
+
+/// While this many entries await their sync, further commands gather into the next.
+const ENTRIES_IN_FLIGHT: usize = 2;
+/// An entry takes no further command past either of these.
+const ENTRY_COMMANDS: usize = 1024;
+const ENTRY_BYTES: u64 = 4 << 20;
+
+pub(crate) struct Submission {
+    pub(crate) command: Command,
+    pub(crate) body: Option<Body>,
+    pub(crate) outbox: Mailbox<ToOutbox>,
+    pub(crate) sequel: Sequel,
+}
+
+type Returns = Vec<(Mailbox<ToOutbox>, Sequel, Permit)>;
+
+pub(crate) struct Shard {
+    group: Group,
+    gathered: VecDeque<(Submission, Permit)>,
+    /// One at a time, so that entries keep their order.
+    proposing: Option<(BoxFuture<'static, Result<Ticket, Error>>, Returns)>,
+    in_flight: VecDeque<(Ticket, Returns)>,
+}
+
+impl Shard {
+    pub(crate) fn new(group: Group) -> Self {
+        Self { group, gathered: VecDeque::new(), proposing: None, in_flight: VecDeque::new() }
+    }
+
+    fn begin_entry(&mut self) {
+        let (mut commands, mut bodies, mut returns, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        while commands.len() < ENTRY_COMMANDS
+            && bytes < ENTRY_BYTES
+            && let Some((Submission { command, body, outbox, sequel }, permit)) = self.gathered.pop_front()
+        {
+            bytes += permit.load().bytes;
+            commands.push(command);
+            bodies.extend(body);
+            returns.push((outbox, sequel, permit));
+        }
+        let group = self.group.clone();
+        self.proposing =
+            Some((async move { group.propose(Proposal::new(commands, bodies)).await }.boxed(), returns));
+    }
+}
+
+impl Behavior for Shard {
+    type Message = Submission;
+
+    fn handle(&mut self, _: Instant, submission: Submission, permit: Permit) -> Result<(), Fault> {
+        self.gathered.push_back((submission, permit));
+        Ok(())
+    }
+
+    fn advance(&mut self, cx: &mut Context, _: Instant) -> Result<Next, Fault> {
+        loop {
+            while let Some((ticket, _)) = self.in_flight.front_mut()
+                && let Poll::Ready(results) = ticket.poll_unpin(cx)?
+                && let Some((_, returns)) = self.in_flight.pop_front()
+            {
+                for ((outbox, sequel, permit), applied) in returns.into_iter().zip(results) {
+                    outbox.post(ToOutbox::Applied(sequel, applied), permit);
+                }
+            }
+            if self.proposing.is_none()
+                && !self.gathered.is_empty()
+                && self.in_flight.len() < ENTRIES_IN_FLIGHT
+            {
+                self.begin_entry();
+            }
+            let Some((mut proposing, returns)) = self.proposing.take() else { return Ok(Next::Wait(None)) };
+            match proposing.poll_unpin(cx)? {
+                Poll::Ready(ticket) => self.in_flight.push_back((ticket, returns)),
+                Poll::Pending => {
+                    self.proposing = Some((proposing, returns));
+                    return Ok(Next::Wait(None));
+                }
+            }
+        }
+    }
+}

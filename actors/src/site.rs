@@ -1,0 +1,143 @@
+//! What the actors of a node can reach: the store, each other, and the node's pools.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    task::Waker,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use ractor::ActorCell;
+use waypost_storage::{
+    Error,
+    state::{Peer, Policy},
+    store::{Group, GroupId, Store},
+};
+use waypost_transport::{Load, Name, budget::Budget};
+
+use crate::{
+    Settings, authority::Authority, census::Census, mailbox::Placement, roster::Roster, router::Router,
+};
+
+/// What outlives every restart within a node.
+pub(crate) struct Grounds {
+    pub(crate) settings: Settings,
+    pub(crate) authority: Authority,
+    /// The addresses that invites carry.
+    pub(crate) advertised: Vec<String>,
+    pub(crate) census: Census,
+    pub(crate) roster: Roster,
+    pub(crate) pools: Pools,
+}
+
+impl Grounds {
+    pub(crate) fn under(&self, parent: ActorCell, path: impl Into<String>) -> Placement<'_> {
+        Placement { census: &self.census, parent, path: path.into(), backoff: Duration::ZERO }
+    }
+}
+
+/// The budgets that every session's own budgets draw on.
+pub(crate) struct Pools {
+    pub(crate) inbound: Budget,
+    pub(crate) outbound: Budget,
+    pub(crate) windows: Budget,
+    /// Has no limit of its own: it tells admission what the store does not hold yet.
+    pub(crate) proposed: Budget,
+    /// Word to the directory that a session has ended. Without a permit, it goes unsaid.
+    pub(crate) farewells: Budget,
+}
+
+/// What a node's budgets hold at one moment.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// Frames of the normal lane that are arriving or being stored.
+    pub inbound: Load,
+    /// Frames of the normal lane that their recipients have yet to get.
+    pub outbound: Load,
+    /// Messages of the normal lane that are delivered and not acknowledged.
+    pub unacknowledged: Load,
+    /// Messages that are admitted and not yet stored.
+    pub proposed: Load,
+}
+
+impl Pools {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        let memory = || Budget::new(Load::new(u64::MAX, settings.memory.0 / 8 * 3));
+        Self {
+            inbound: memory(),
+            outbound: memory(),
+            windows: Budget::new(Load::new(settings.unacknowledged_messages, u64::MAX)),
+            proposed: Budget::new(Load::UNLIMITED),
+            farewells: Budget::new(Load::new(settings.max_connections as u64, u64::MAX)),
+        }
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        let [inbound, outbound, unacknowledged, proposed] =
+            [&self.inbound, &self.outbound, &self.windows, &self.proposed].map(Budget::used);
+        Usage { inbound, outbound, unacknowledged, proposed }
+    }
+}
+
+/// A node with its store open. A restart of the store makes a new one.
+pub(crate) struct Site {
+    pub(crate) grounds: Arc<Grounds>,
+    pub(crate) store: Store,
+    pub(crate) router: Router,
+    /// Counts the changes to the directory that outboxes must notice.
+    revision: AtomicU64,
+    /// Outboxes whose senders wait for room in the node's budget.
+    crowded: Mutex<Vec<Waker>>,
+}
+
+impl Site {
+    pub(crate) fn new(grounds: Arc<Grounds>, store: Store) -> Self {
+        Self {
+            grounds,
+            store,
+            router: Router::default(),
+            revision: AtomicU64::new(0),
+            crowded: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.grounds.settings
+    }
+
+    pub(crate) fn directory(&self) -> &Group {
+        self.store.group(GroupId::DIRECTORY)
+    }
+
+    pub(crate) fn shard_of(&self, name: &Name) -> &Group {
+        self.store.group(GroupId::of(name))
+    }
+
+    pub(crate) fn peer(&self, name: &Name) -> Result<Option<(Peer, Policy)>, Error> {
+        self.directory().read(|state| Ok(state.peer(name)?.zip(Some(state.policy()?))))
+    }
+
+    pub(crate) fn revision(&self) -> u64 {
+        self.revision.load(SeqCst)
+    }
+
+    pub(crate) fn revise(&self) {
+        self.revision.fetch_add(1, SeqCst);
+    }
+
+    /// Has `waker` woken when any outbox shrinks.
+    pub(crate) fn await_relief(&self, waker: &Waker) {
+        let mut crowded = self.crowded.lock();
+        if !crowded.iter().any(|waiting| waiting.will_wake(waker)) {
+            crowded.push(waker.clone());
+        }
+    }
+
+    pub(crate) fn relieve(&self) {
+        let crowded = std::mem::take(&mut *self.crowded.lock());
+        crowded.into_iter().for_each(Waker::wake);
+    }
+}

@@ -1,0 +1,4 @@
+//! What users have seen go wrong with other relays, tried on this one through its client library.
+#![allow(clippy::unwrap_used)]
+
+mod flow;
