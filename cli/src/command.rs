@@ -11,7 +11,7 @@ use tokio::runtime;
 use tracing_subscriber::EnvFilter;
 use waypost_client::{Flow, Name};
 
-use crate::{ack, bench, context::Context, control, exit, login, peer, recv, send};
+use crate::{ack, bench, context::Context, control, demo, exit, login, peer, recv, send, serve};
 
 /// The variable that holds the log filter.
 const LOG_FILTER: &str = "WAYPOST_LOG";
@@ -28,6 +28,10 @@ struct Invocation {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a node
+    Serve(serve::Args),
+    /// Stream messages through a temporary node, kill it midway, and count what arrives
+    Demo,
     /// Add, inspect and change peers
     #[command(subcommand)]
     Peer(peer::Command),
@@ -66,13 +70,15 @@ impl Command {
     /// One connection is fastest on one thread, which also starts soonest.
     fn runtime(&self) -> runtime::Builder {
         match self {
-            Self::Bench(_) => runtime::Builder::new_multi_thread(),
+            Self::Serve(_) | Self::Demo | Self::Bench(_) => runtime::Builder::new_multi_thread(),
             _ => runtime::Builder::new_current_thread(),
         }
     }
 
     async fn run(self, context: &Context) -> Result<()> {
         match self {
+            Self::Serve(args) => serve::run(args, context).await,
+            Self::Demo => demo::run(context).await,
             Self::Peer(command) => peer::run(command, context).await,
             Self::Login(args) => login::run(args, context).await,
             Self::Send(args) => send::run(args, context).await,

@@ -7,7 +7,7 @@ use directories::ProjectDirs;
 use tokio::time::{sleep, timeout};
 use waypost_client::{Client, Credentials, Error, Invite, Name, Options};
 
-use crate::{notices, terminal};
+use crate::{exit::Exit, notices, terminal};
 
 /// Between attempts to connect that fail at once.
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -42,6 +42,14 @@ impl Context {
     pub(crate) fn home(&self) -> Result<PathBuf> {
         let platform = || Some(ProjectDirs::from("", "", "waypost")?.data_dir().into());
         self.home.clone().or_else(platform).context("this user has no data directory: give --home")
+    }
+
+    /// For commands that dial nobody.
+    pub(crate) fn refuse_client_options(&self, command: &str) -> Result<()> {
+        if self.relay.is_empty() && self.acting_as.is_none() {
+            return Ok(());
+        }
+        Err(Exit::Usage.because(format!("--relay and --as are for clients, and mean nothing to `{command}`")))
     }
 
     fn relays_or(&self, known: Vec<String>) -> Vec<String> {

@@ -5,12 +5,14 @@ pub mod bench;
 mod command;
 mod context;
 mod control;
+mod demo;
 mod exit;
 mod login;
 mod notices;
 mod peer;
 mod recv;
 mod send;
+mod serve;
 mod signals;
 mod terminal;
 

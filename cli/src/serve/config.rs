@@ -1,0 +1,73 @@
+//! A node's settings: a file, overridden by variables, overridden by flags.
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow};
+use figment::{
+    Figment,
+    providers::{Env, Format, Serialized, Toml},
+    value::{Dict, Value},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use waypost_actors::NodeOptions;
+use waypost_client::Name;
+
+const PREFIX: &str = "WAYPOST_";
+/// Variables that are read elsewhere.
+const NOT_SETTINGS: [&str; 3] = ["home", "log", "config"];
+
+/// The settings that are also flags. Their variables are read along with the flags.
+#[derive(clap::Args, Deserialize)]
+pub(super) struct Identity {
+    /// Where to take QUIC connections [default: 127.0.0.1:7460]
+    #[arg(long, env = "WAYPOST_LISTEN", value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// The addresses that invites give, separated by commas; a wildcard --listen needs one
+    #[arg(long, env = "WAYPOST_ADVERTISE", value_name = "ADDR", value_delimiter = ',')]
+    advertise: Option<Vec<String>>,
+    /// The node's name, which it remembers
+    #[arg(long, env = "WAYPOST_NAME", value_name = "NODE")]
+    name: Option<Name>,
+}
+
+impl Identity {
+    const KEYS: [&str; 3] = ["listen", "advertise", "name"];
+}
+
+pub(super) fn node_options(home: PathBuf, file: Option<&Path>, flags: Identity) -> Result<NodeOptions> {
+    let mut options = NodeOptions::new(home);
+    // The defaults are the lowest layer, so that a table may be given in part.
+    let mut sources = Figment::from(Serialized::defaults(&options.settings));
+    if let Some(path) = file {
+        sources = sources.merge(Toml::file_exact(path));
+    }
+    let sources =
+        sources.merge(Env::prefixed(PREFIX).ignore(&NOT_SETTINGS).ignore(&Identity::KEYS).split("__"));
+    let all: Dict =
+        sources.extract().map_err(|error| anyhow!("{}", error.kind.to_string().trim_end())).with_context(
+            || format!("cannot read the settings in {}", file.unwrap_or(PREFIX.as_ref()).display()),
+        )?;
+    let (identity, settings) = all.into_iter().partition(|(key, _)| Identity::KEYS.contains(&key.as_str()));
+    let written: Identity = decode(identity, &sources)?;
+    options.settings = decode(settings, &sources)?;
+    options.listen = flags.listen.or(written.listen).unwrap_or(options.listen);
+    options.advertise = flags.advertise.or(written.advertise).unwrap_or_default();
+    options.name = flags.name.or(written.name);
+    Ok(options)
+}
+
+/// An error names the key, its value, where that was set, and the rule.
+fn decode<T: DeserializeOwned>(values: Dict, sources: &Figment) -> Result<T> {
+    Value::from(values).deserialize().map_err(|error| {
+        let key = error.path.join(".");
+        let value = sources.find_value(&key).ok().and_then(|value| serde_json::to_string(&value).ok());
+        let origin = match sources.find_metadata(&key).and_then(|metadata| metadata.source.as_ref()) {
+            Some(file) => file.to_string(),
+            None => format!("{PREFIX}{}", error.path.join("__").to_ascii_uppercase()),
+        };
+        anyhow!("bad setting {key} = {} in {origin}: {}", value.unwrap_or_default(), error.kind)
+    })
+}

@@ -1,0 +1,51 @@
+//! `waypost serve`.
+
+mod config;
+mod recovery;
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+use tokio::io;
+use waypost_actors::Node;
+
+use crate::{context::Context, signals::Signals, terminal};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    identity: config::Identity,
+    /// A TOML file of settings; WAYPOST_* variables and flags override it
+    #[arg(long, env = "WAYPOST_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Stop when standard input ends, so that the node cannot outlive a parent that holds the pipe
+    #[arg(long, hide = true)]
+    tethered: bool,
+}
+
+pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
+    context.refuse_client_options("serve")?;
+    let options = config::node_options(context.home()?, args.config.as_deref(), args.identity)?;
+    let mut signals = Signals::catch()?;
+    // A task of its own, so that progress is shown even while recovery keeps its thread busy.
+    let showing = tokio::spawn(recovery::show(options.progress.clone()));
+    let started = signals.unless_stopped(Node::start(options)).await;
+    showing.abort();
+    showing.await.ok();
+    let Some(node) = started.transpose()? else { return Ok(()) };
+
+    // A node is of use even if nobody reads its output.
+    terminal::print(format_args!("ready {}", node.address())).await.ok();
+    let serving = async {
+        let (mut stdin, mut sink) = (io::stdin(), io::sink());
+        tokio::select! {
+            failure = node.failed() => Err(anyhow::Error::from(failure)),
+            _ = io::copy(&mut stdin, &mut sink), if args.tethered => Ok(()),
+        }
+    };
+    let served = signals.unless_stopped(serving).await.unwrap_or(Ok(()));
+    tracing::info!("shutting down");
+    let stopped = signals.unless_stopped(node.shutdown()).await;
+    served?;
+    Ok(stopped.context("stopped at once by a second signal; the next start recovers")??)
+}
