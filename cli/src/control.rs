@@ -32,6 +32,7 @@ pub(crate) async fn purge(Purge { name, force }: Purge, context: &Context) -> Re
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub(crate) struct Pause {
     /// Refuse sends too, instead of storing them
     #[arg(long)]
