@@ -1,0 +1,15 @@
+//! Drives the real binary.
+
+// Clippy's allowance for tests does not reach their helpers.
+#![allow(clippy::unwrap_used)]
+
+mod control;
+mod demo;
+mod login;
+mod peer;
+mod process;
+mod recv;
+mod relay;
+mod send;
+mod serve;
+mod terminal;
