@@ -127,3 +127,14 @@ fn ack_takes_ids_and_ranges_of_ones_own_outbox() {
     assert_eq!(relay.drain(), "2\n5\n");
     assert_eq!(relay.run("alice", "recv --wait 0s").ok().text(), "");
 }
+
+#[test]
+fn a_wait_that_runs_out_during_a_restart_ends_once_the_relay_is_back() {
+    let mut relay = Relay::with_peers();
+    let mut recv = relay.receiver("--wait 3s");
+    relay.stop(Signal::TERM).ok();
+    recv.says("offline");
+    relay.run("alice", "send bob x --timeout 3s").fails(4, "within 3s");
+    relay.start();
+    recv.wait().fails(0, "connected again");
+}
