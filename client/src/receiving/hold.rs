@@ -43,6 +43,8 @@ pub(crate) struct Hold {
     request: Receive,
     /// Whether the present connection has been asked for it.
     asked: bool,
+    /// Whether the present connection has it. The relay ignores a poll that comes sooner.
+    holding: bool,
     unread: [VecDeque<Unread>; 2],
     /// By lane: messages below this have arrived before, and are dropped when a reconnect brings
     /// them again.
@@ -59,6 +61,7 @@ impl Hold {
         Self {
             request: Receive { turn, claim: options.claim, limit: options.limit.unwrap_or(u64::MAX) },
             asked: false,
+            holding: false,
             unread: Default::default(),
             fresh_from: [0; 2],
             received: 0,
@@ -77,7 +80,7 @@ impl Hold {
     }
 
     pub(super) fn has_frame(&self) -> bool {
-        self.ended.is_none() && (!self.asked || self.probe == Probe::Wanted)
+        self.ended.is_none() && (!self.asked || (self.holding && self.probe == Probe::Wanted))
     }
 
     pub(super) fn next_frame(&mut self) -> Option<ClientFrame> {
@@ -92,7 +95,7 @@ impl Hold {
     }
 
     pub(crate) fn granted(&mut self) {
-        self.request.claim = Claim::Resume;
+        (self.request.claim, self.holding) = (Claim::Resume, true);
         self.wake();
     }
 
@@ -127,7 +130,7 @@ impl Hold {
     }
 
     pub(super) fn disconnected(&mut self) {
-        (self.asked, self.received) = (false, 0);
+        (self.asked, self.holding, self.received) = (false, false, 0);
         if self.probe != Probe::None {
             self.probe = Probe::Wanted;
         }
@@ -186,5 +189,23 @@ impl Hold {
             Probe::Asked { .. } => {}
         }
         self.wait(waker)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn after_a_reconnect_a_probe_waits_for_the_grant() {
+        let mut hold = Hold::new(Turn(1), &ReceiveOptions::default());
+        hold.next_frame();
+        hold.granted();
+        assert!(hold.poll_ready(Waker::noop(), &mut false).is_pending());
+        hold.disconnected();
+        assert!(matches!(hold.next_frame(), Some(ClientFrame::Receive(_))));
+        assert_eq!(hold.next_frame(), None);
+        hold.granted();
+        assert_eq!(hold.next_frame(), Some(ClientFrame::Poll(Turn(1), 0)));
     }
 }
