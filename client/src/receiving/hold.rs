@@ -51,6 +51,8 @@ pub(crate) struct Hold {
     fresh_from: [Seq; 2],
     /// Messages that the present connection has brought.
     received: u64,
+    /// What is left of the limit. The relay counts afresh on each connection.
+    allowance: u64,
     probe: Probe,
     ended: Option<Error>,
     waker: Option<Waker>,
@@ -58,13 +60,15 @@ pub(crate) struct Hold {
 
 impl Hold {
     pub(super) fn new(turn: Turn, options: &ReceiveOptions) -> Self {
+        let limit = options.limit.unwrap_or(u64::MAX);
         Self {
-            request: Receive { turn, claim: options.claim, limit: options.limit.unwrap_or(u64::MAX) },
+            request: Receive { turn, claim: options.claim, limit },
             asked: false,
             holding: false,
             unread: Default::default(),
             fresh_from: [0; 2],
             received: 0,
+            allowance: limit,
             probe: Probe::None,
             ended: None,
             waker: None,
@@ -153,6 +157,7 @@ impl Hold {
     pub(super) fn take(&mut self) -> Option<Delivery> {
         let lane = self.unread.iter_mut().find(|lane| !lane.is_empty())?;
         let unread = lane.front_mut()?;
+        self.allowance = self.allowance.checked_sub(1)?;
         let record = Record::at(&unread.arrived.payload, unread.offset).expect("checked on arrival");
         (unread.offset, unread.seq) = (record.body.end, unread.seq + 1);
         let delivery = Delivery { arrived: unread.arrived.clone(), seq: unread.seq - 1, record };
