@@ -4,7 +4,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use ractor::{ActorCell, ActorId};
+use ractor::{ActorCell, ActorId, ActorStatus};
 
 /// A running actor of a node.
 #[derive(Debug, Clone)]
@@ -40,6 +40,8 @@ impl Census {
 
     pub(crate) fn actors(&self) -> Vec<ActorHandle> {
         let mut actors: Vec<_> = self.0.lock().values().cloned().collect();
+        // The entry of one that was killed lasts until its supervisor has dealt with that.
+        actors.retain(|actor| actor.cell.get_status() == ActorStatus::Running);
         actors.sort_by(|a, b| a.path.cmp(&b.path));
         actors
     }
