@@ -64,8 +64,14 @@ impl Dialer {
     pub(crate) async fn dial<A: DeserializeOwned>(&self, limit: Duration) -> Result<(Link, A), Error> {
         let mut failure = None;
         let attempt = async {
-            let connection = self.race(&mut failure).await?;
-            Some(self.greet(connection).await.map_err(Error::from))
+            loop {
+                let connection = self.race(&mut failure).await?;
+                match self.greet(connection).await {
+                    // A reset that follows the relay's refusal closely wipes out its reason.
+                    Err(reset @ Hangup::Lost(ConnectionError::Reset)) => failure = Some(reset.into()),
+                    greeted => return Some(greeted.map_err(Error::from)),
+                }
+            }
         };
         match timeout(limit, attempt).await {
             Ok(Some(greeted)) => greeted,
