@@ -1,7 +1,17 @@
 //! The kit for scenario tests: a relay in the test's own process, and the oracle for what it delivers.
 
+mod crowd;
+mod errands;
+mod freezer;
 mod oracle;
+mod patience;
+mod raw;
 mod relay;
 
+pub use crowd::Crowd;
+pub use errands::{numbers, ready, store};
+pub use freezer::{Freezer, Frozen};
 pub use oracle::{Oracle, body, number};
+pub use patience::{in_the_end, until};
+pub use raw::{Raw, frame, frame_prefix};
 pub use relay::{Relay, name, small_settings};

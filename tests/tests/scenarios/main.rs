@@ -1,4 +1,11 @@
 //! What users have seen go wrong with other relays, tried on this one through its client library.
 #![allow(clippy::unwrap_used)]
 
+mod access;
+mod dedup;
+mod durability;
 mod flow;
+mod frames;
+mod hold;
+mod supervision;
+mod window;
