@@ -89,8 +89,11 @@ impl Keeper {
     pub(super) fn try_checkpoint(&mut self, core: &Core) -> Result<bool, Error> {
         // sled does not recover from a write that fails, so it is not offered one that might.
         let needed = u64::from(core.options.log.segment_bytes) / 2;
-        if core.free_bytes()? < needed {
-            core.log.keep_spares(0..=RESERVE_SPARES - 1)?;
+        // The last spare goes too if it must: only a checkpoint frees segments.
+        for most in (0..RESERVE_SPARES).rev() {
+            if core.free_bytes()? < needed {
+                core.log.keep_spares(0..=most)?;
+            }
         }
         let outcome =
             if core.free_bytes()? < needed { Ok(false) } else { self.checkpoint(core).map(|()| true) };
