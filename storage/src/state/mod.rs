@@ -29,22 +29,26 @@ use crate::{
     log::{Location, SegmentId},
 };
 
-/// The bytes of live bodies in each segment that has any.
+/// At least what the log spends on the record that holds a body's copy.
+const COPY_OVERHEAD: u64 = 20;
+
+/// The bytes of live bodies.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Liveness {
+    /// For each segment that has any, the bytes that copying them would take.
     pub(crate) by_segment: BTreeMap<SegmentId, u64>,
     pub(crate) total: u64,
 }
 
 impl Liveness {
     pub(crate) fn add(&mut self, body: Location) {
-        *self.by_segment.entry(body.at.segment).or_default() += u64::from(body.len);
+        *self.by_segment.entry(body.at.segment).or_default() += u64::from(body.len) + COPY_OVERHEAD;
         self.total += u64::from(body.len);
     }
 
     fn remove(&mut self, body: Location) {
         let bytes = self.by_segment.get_mut(&body.at.segment).expect("a live body was counted");
-        *bytes -= u64::from(body.len);
+        *bytes -= u64::from(body.len) + COPY_OVERHEAD;
         self.total -= u64::from(body.len);
         if *bytes == 0 {
             self.by_segment.remove(&body.at.segment);

@@ -7,11 +7,18 @@ use waypost_transport::codec;
 use super::{Core, GroupId, keeper::Keeper, raft_log::Record};
 use crate::{
     Error,
+    disk::BLOCK,
     log::{Body, Location, Log},
 };
 
 /// How much is read, written and synced at a time.
 const STEP_BYTES: u64 = 2 << 20;
+
+/// Whether two lots of `live` bytes would share one segment, with its markers and padding.
+/// Otherwise a segment filled with copies could be sparse in its turn, and be copied for ever.
+fn is_sparse(live: u64, size: u64) -> bool {
+    2 * live + 8 * BLOCK as u64 + size / 128 <= size
+}
 
 /// Copies bodies from one log to the end of another, or of the same. Returns where the readable
 /// ones went; they are synced.
@@ -48,7 +55,7 @@ impl Keeper {
     pub(super) fn compact(&mut self, core: &Core) -> Result<bool, Error> {
         let Some((manifest, live)) = self.manifest.as_ref().zip(self.live.as_ref()) else { return Ok(false) };
         let (sizes, mut allowance) = (core.log.segments(), u64::from(core.options.log.segment_bytes));
-        let is_sparse = |id, bytes: u64| sizes.get(id).is_some_and(|size| bytes <= u64::from(*size) / 2);
+        let is_sparse = |id, bytes| sizes.get(id).is_some_and(|size| is_sparse(bytes, (*size).into()));
         let old = live.range(..manifest.replay_from.segment).filter(|(id, _)| !self.damaged.contains(id));
         let mut sparse: Vec<_> =
             old.filter(|(id, bytes)| is_sparse(*id, **bytes)).map(|(id, bytes)| (*bytes, *id)).collect();
