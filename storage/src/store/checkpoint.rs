@@ -22,7 +22,7 @@ const CHUNK_BYTES: usize = 256 << 10;
 const MAX_DELTAS: u64 = 64;
 const MIN_DELTA_BYTES: u64 = 1 << 20;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Manifest {
     /// The log from this commit on holds every entry that the rows do not.
     pub(super) replay_from: Position,

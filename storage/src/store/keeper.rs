@@ -70,11 +70,13 @@ impl Keeper {
         let rows =
             || frozen.iter().flat_map(|(id, rows)| rows.iter().map(move |(key, value)| (*id, key, value)));
         let disk = &*core.options.disk;
-        self.chain.add_delta(
-            disk,
-            &manifest,
-            rows().map(|(id, key, value)| Ok((id, key.to_vec(), value.clone()))),
-        )?;
+        if rows().next().is_some() || self.manifest.as_ref() != Some(&manifest) {
+            self.chain.add_delta(
+                disk,
+                &manifest,
+                rows().map(|(id, key, value)| Ok((id, key.to_vec(), value.clone()))),
+            )?;
+        }
         core.noted(rows().try_for_each(|(id, key, value)| self.index.write(id, key, value.as_deref())))?;
         GroupId::all().for_each(|id| core.replica(id).applied.lock().state.rows.thaw());
         self.live_before = self.live.replace(live).unwrap_or_default();
