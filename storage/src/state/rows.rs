@@ -181,11 +181,6 @@ impl Rows {
         })
     }
 
-    /// Whether a checkpoint would have anything to write.
-    pub(crate) fn has_changes(&self) -> bool {
-        !self.changed.is_empty() || !self.frozen.is_empty()
-    }
-
     /// All changes that no finished checkpoint holds.
     pub(crate) fn freeze(&mut self) -> Arc<Changes> {
         let encoded = std::mem::take(&mut self.changed)

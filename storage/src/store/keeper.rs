@@ -14,7 +14,10 @@ use super::{
     checkpoint::{Chain, Manifest},
     index::Index,
 };
-use crate::{Error, log::SegmentId};
+use crate::{
+    Error,
+    log::{Position, SegmentId},
+};
 
 /// How often the keeper looks while the log is being written. An idle store has no timer.
 const TICK: Duration = Duration::from_millis(50);
@@ -105,9 +108,7 @@ impl Keeper {
     /// Retires the segments that neither the checkpoint nor a Raft log needs.
     fn reclaim(&self, core: &Core, busy: bool) -> Result<(), Error> {
         if let Some((manifest, live)) = self.manifest.as_ref().zip(self.live.as_ref()) {
-            let unpurged =
-                core.replicas.iter().filter_map(|replica| replica.entries.lock().commit_after(None));
-            let needed_from = unpurged.fold(manifest.replay_from, Ord::min).segment;
+            let needed_from = core.oldest_unpurged().into_iter().fold(manifest.replay_from, Ord::min).segment;
             let segments = core.log.segments();
             let mut dead =
                 segments.range(..needed_from).map(|(id, _)| *id).filter(|id| !live.contains_key(id));
@@ -125,6 +126,11 @@ impl Keeper {
 }
 
 impl Core {
+    /// The earliest commit with an entry that a Raft log still holds.
+    fn oldest_unpurged(&self) -> Option<Position> {
+        self.replicas.iter().filter_map(|replica| replica.entries.lock().commit_after(None)).min()
+    }
+
     pub(super) fn with_keeper<T>(
         &self,
         work: impl FnOnce(&mut Keeper) -> Result<T, Error>,
@@ -185,11 +191,11 @@ impl Store {
                 log.seal().await?;
                 seen = log.appended_bytes();
             }
-            let changed = core.replicas.iter().any(|replica| replica.applied.lock().state.rows.has_changes());
-            unfinished |= changed || core.commands.load(Relaxed) > 0;
+            // An entry counts from when it is appended: nothing wakes this loop when it is applied.
+            let pending = unfinished || core.oldest_unpurged().is_some();
             let overgrown = seen - checkpointed.0 >= core.options.checkpoint_bytes
                 || core.commands.load(Relaxed) >= CHECKPOINT_COMMANDS;
-            if (busy && overgrown) || (unfinished && checkpointed.1.elapsed() >= CHECKPOINT_AFTER) {
+            if (busy && overgrown) || (pending && checkpointed.1.elapsed() >= CHECKPOINT_AFTER) {
                 unfinished = self.checkpoint().await?;
                 checkpointed = (seen, Instant::now());
                 self.reclaim(busy).await?;
@@ -200,7 +206,7 @@ impl Store {
                 () = core.purged.notified() => self.reclaim(busy).await?,
                 () = sleep(TICK), if busy => {}
                 () = log.activity(), if !busy => {}
-                () = sleep_until(checkpointed.1 + CHECKPOINT_AFTER), if unfinished && !busy => {}
+                () = sleep_until(checkpointed.1 + CHECKPOINT_AFTER), if (pending || unfinished) && !busy => {}
             }
         }
     }
