@@ -21,9 +21,14 @@ pub(super) struct Votes {
 
 impl Votes {
     pub(super) fn load(disk: &Arc<dyn Disk>) -> Result<Self, Error> {
-        let exists = disk.names()?.iter().any(|name| name == FILE);
-        let saved = if exists { FrameReader::open(disk, FILE)?.read()? } else { None };
-        Ok(Self { saved: Mutex::new(saved.unwrap_or_default()), saving: Mutex::default() })
+        let mut saved = BTreeMap::new();
+        if disk.names()?.iter().any(|name| name == FILE) {
+            let mut file = FrameReader::open(disk, FILE)?;
+            while let Some(votes) = file.read()? {
+                saved = votes;
+            }
+        }
+        Ok(Self { saved: Mutex::new(saved), saving: Mutex::default() })
     }
 
     pub(super) fn get(&self, id: GroupId) -> Option<Vote> {
