@@ -58,6 +58,11 @@ impl Chain {
         let base = numbers(&names, BASE).max().unwrap_or(0);
         let last = numbers(&names, DELTA).fold(base, u64::max);
         let mut chain = Self { base, last, ..Self::default() };
+        // A base takes the number of the last delta that it replaces.
+        if let Some(first) = numbers(&names, DELTA).min().filter(|first| base == 0 && *first > 1) {
+            let problem = "the file is missing, or else the deltas that it replaces are";
+            return Err(disk.damage(&file_name(BASE, first - 1), 0, problem).into());
+        }
         if let Some(missing) = chain.files().find(|name| !names.contains(name)) {
             return Err(disk.damage(&missing, 0, "the file is missing").into());
         }
