@@ -131,17 +131,35 @@ struct Inner {
     runtime: Handle,
 }
 
-impl Log {
-    /// Recovers a log, handing `replay` every record from the commit at `from` on, or all of them.
-    /// It blocks, and needs a tokio runtime in context. If it finds damage it changes nothing.
-    pub fn open(
+/// A log that was read and not yet written to: the two halves of [`Log::open`], for a caller with
+/// checks of its own to make before any file changes.
+pub(crate) struct Recovered<'a> {
+    pub(crate) report: Report,
+    options: &'a LogOptions,
+    segments: Segments,
+    end: Position,
+}
+
+impl<'a> Recovered<'a> {
+    pub(crate) fn read(
         disk: Arc<dyn Disk>,
-        options: &LogOptions,
+        options: &'a LogOptions,
         from: Option<Position>,
         replay: impl FnMut(Replayed) -> Result<(), Error>,
-    ) -> Result<(Self, Report), Error> {
+    ) -> Result<Self, Error> {
         let segments = Segments::scan(disk, options.segment_bytes)?;
         let (end, report) = recovery::recover(&segments, options, from, replay)?;
+        Ok(Self { report, options, segments, end })
+    }
+
+    #[cfg(feature = "store")]
+    pub(crate) fn has(&self, segment: SegmentId) -> bool {
+        self.segments.header(segment).is_some()
+    }
+
+    pub(crate) fn resume(self) -> Result<(Log, Report), Error> {
+        let Self { report, options, segments, end } = self;
+        recovery::prepare(&segments, end, options.segment_bytes)?;
         let (mut writer, size) = Writer::resume(&segments, end.segment)?;
         // The seal covers a closing commit, so that a crash from here on is known as one.
         let mut queue = Queue::new(end, size, options.segment_bytes);
@@ -158,7 +176,20 @@ impl Log {
             activity: Notify::new(),
             runtime: Handle::current(),
         };
-        Ok((Self(Arc::new(inner)), report))
+        Ok((Log(Arc::new(inner)), report))
+    }
+}
+
+impl Log {
+    /// Recovers a log, handing `replay` every record from the commit at `from` on, or all of them.
+    /// It blocks, and needs a tokio runtime in context. If it finds damage it changes nothing.
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        options: &LogOptions,
+        from: Option<Position>,
+        replay: impl FnMut(Replayed) -> Result<(), Error>,
+    ) -> Result<(Self, Report), Error> {
+        Recovered::read(disk, options, from, replay)?.resume()
     }
 
     /// Queues a record. It is written once someone waits for it: see [`Log::when_synced`].

@@ -89,7 +89,7 @@ impl Stretch {
     }
 }
 
-/// Replays the log, and returns where the next commit goes.
+/// Replays the log, and returns where the next commit goes. It only reads.
 pub(super) fn recover(
     segments: &Segments,
     options: &LogOptions,
@@ -99,7 +99,6 @@ pub(super) fn recover(
     let (disk, sizes) = (&segments.disk, segments.sizes());
     let mut at = from.unwrap_or(Position::first_in(SegmentId(1)));
     if options.create && from.is_none() && sizes.is_empty() {
-        segments.create(at.segment, options.segment_bytes)?;
         return Ok((at, Report::default()));
     }
     options.progress.expect(sizes.range(at.segment..).map(|(_, size)| u64::from(*size)).sum());
@@ -124,21 +123,27 @@ pub(super) fn recover(
         }
     }
 
-    let later: Vec<_> = sizes.range(at.segment.next()..).map(|(id, _)| Position::first_in(*id)).collect();
     let mut was_synced = from == Some(at) || stretch.has_commit_from(at.plus(BLOCK));
-    for &start in &later {
+    for start in sizes.range(at.segment.next()..).map(|(id, _)| Position::first_in(*id)) {
         was_synced |= Stretch::read(segments, start, Vec::new())?.has_commit_from(start);
     }
     if was_synced {
         return Err(damage(at, "a commit that was synced fails its checksum").into());
     }
 
-    // After a killed process, what was just read may be only in the kernel's cache.
-    let name = at.segment.to_string();
-    disk.at(&name, || disk.open(&name, Access::Write)?.sync().and_then(|()| disk.sync_names()))?;
-    // A segment that no commit points to was being made when the log stopped.
-    later.iter().try_for_each(|start| segments.retire(start.segment))?;
     options.progress.advance(sizes.range(at.segment..).map(|(_, size)| u64::from(*size)).sum());
     report.cut = (last != Some(Kind::Close)).then_some(at);
     Ok((at, report))
+}
+
+/// Readies the files for commits from `end` on.
+pub(super) fn prepare(segments: &Segments, end: Position, segment_bytes: u32) -> Result<(), Error> {
+    let (disk, sizes, name) = (&segments.disk, segments.sizes(), end.segment.to_string());
+    if sizes.is_empty() {
+        return segments.create(end.segment, segment_bytes).map(drop);
+    }
+    // After a killed process, what recovery read may be only in the kernel's cache.
+    disk.at(&name, || disk.open(&name, Access::Write)?.sync().and_then(|()| disk.sync_names()))?;
+    // A segment that no commit points to was being made when the log stopped.
+    sizes.range(end.segment.next()..).try_for_each(|(id, _)| segments.retire(*id))
 }

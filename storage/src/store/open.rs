@@ -17,7 +17,7 @@ use crate::{
     Error,
     disk::Disk,
     framed::{FrameReader, UNFINISHED},
-    log::{Log, Position, Replayed, Report},
+    log::{Position, Recovered, Replayed, Report},
     state::{Liveness, State, rows::Rows},
 };
 
@@ -43,19 +43,20 @@ impl Core {
         };
         let mut logs: Vec<_> = reached.iter().map(|reached| Entries::after(reached.log_id)).collect();
         let from = manifest.as_ref().map(|manifest| manifest.replay_from);
-        let (log, report) =
-            Log::open(disk.clone(), &options.log, from, |record| replay(&**disk, &mut logs, record))?;
+        let recovered =
+            Recovered::read(disk.clone(), &options.log, from, |record| replay(&**disk, &mut logs, record))?;
+        let report = &recovered.report;
         if let Some(Position { segment, offset }) = report.cut {
             let file = disk.path(&segment.to_string());
             tracing::warn!(file = %file.display(), offset, "the log was not closed; it ends here, and a write that was under way is cut");
         }
         report.damaged_bodies.iter().for_each(|damage| tracing::error!("{damage}"));
 
-        let (segments, mut replicas) = (log.segments(), Vec::new());
+        let mut replicas = Vec::new();
         for ((id, reached), entries) in GroupId::all().zip(reached).zip(logs) {
             let mut live = Liveness::default();
             index.visit_bodies(id, |_, bodies| bodies.into_iter().for_each(|body| live.add(body)))?;
-            if let Some(missing) = live.by_segment.keys().find(|segment| !segments.contains_key(segment)) {
+            if let Some(missing) = live.by_segment.keys().find(|segment| !recovered.has(**segment)) {
                 return Err(disk
                     .damage(&missing.to_string(), 0, "the file is missing, and held stored messages")
                     .into());
@@ -75,6 +76,8 @@ impl Core {
             replicas.push(Replica { applied, entries: Mutex::new(entries) });
         }
 
+        // No file was changed up to here, so a store that is refused stays as it was found.
+        let (log, report) = recovered.resume()?;
         chain.remove_older(&**disk)?;
         for name in disk.names()?.iter().filter(|name| name.ends_with(UNFINISHED)) {
             disk.at(name, || disk.remove(name))?;
