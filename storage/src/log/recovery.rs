@@ -138,12 +138,16 @@ pub(super) fn recover(
 
 /// Readies the files for commits from `end` on.
 pub(super) fn prepare(segments: &Segments, end: Position, segment_bytes: u32) -> Result<(), Error> {
-    let (disk, sizes, name) = (&segments.disk, segments.sizes(), end.segment.to_string());
+    let (disk, sizes) = (&segments.disk, segments.sizes());
     if sizes.is_empty() {
         return segments.create(end.segment, segment_bytes).map(drop);
     }
-    // After a killed process, what recovery read may be only in the kernel's cache.
-    disk.at(&name, || disk.open(&name, Access::Write)?.sync().and_then(|()| disk.sync_names()))?;
+    // After a killed process, what recovery read may be only in the kernel's cache. The last
+    // commit is in the segment before if it is the one that points here.
+    for name in sizes.range(..=end.segment).rev().take(2).map(|(id, _)| id.to_string()) {
+        disk.at(&name, || disk.open(&name, Access::Write)?.sync())?;
+    }
+    disk.at("", || disk.sync_names())?;
     // A segment that no commit points to was being made when the log stopped.
     sizes.range(end.segment.next()..).try_for_each(|(id, _)| segments.retire(*id))
 }
