@@ -213,8 +213,8 @@ impl Log {
         let starts_writer = queue.wait(Box::new(done));
         drop(queue);
         if starts_writer {
-            let log = self.clone();
-            self.0.runtime.spawn_blocking(move || log.write_all());
+            let job = WriteJob(Some(self.clone()));
+            self.0.runtime.spawn_blocking(move || job.run());
         }
     }
 
@@ -294,5 +294,23 @@ impl Log {
 impl fmt::Debug for Log {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Log").field(&self.0.segments.disk).finish()
+    }
+}
+
+/// A runtime that is ending drops this unrun, and then waits for the threads that wait for it.
+struct WriteJob(Option<Log>);
+
+impl WriteJob {
+    fn run(mut self) {
+        self.0.take().iter().for_each(Log::write_all);
+    }
+}
+
+impl Drop for WriteJob {
+    fn drop(&mut self) {
+        if let Some(log) = &self.0 {
+            let waiters = log.0.queue.lock().finished(Err(Error::Closed));
+            waiters.into_iter().for_each(|done| done(Err(Error::Closed)));
+        }
     }
 }

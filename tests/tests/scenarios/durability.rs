@@ -1,7 +1,13 @@
 //! What was confirmed outlasts a power cut, and damage is reported, never served.
 
+use std::sync::Arc;
+
+use futures_util::FutureExt;
 use waypost_client::{Error, HoldEnd};
-use waypost_storage::disk::{Access, Disk, MemoryDisk};
+use waypost_storage::{
+    disk::{Access, Disk, MemoryDisk},
+    log::{Log, LogOptions},
+};
 use waypost_tests::{Crowd, Oracle, Relay, body, numbers, ready, store};
 
 fn log_files(disk: &MemoryDisk) -> Vec<String> {
@@ -123,4 +129,19 @@ async fn a_damaged_body_is_reported_after_the_sound_ones_and_acknowledging_its_p
         bob.ack(seq..seq + 1);
         assert_eq!(numbers(&ready(&mut bob.receive().await.unwrap()).await), [4, 5]);
     }
+}
+
+/// A runtime waits for its blocking threads as it ends, so a checkpoint that waited for a sync that
+/// never comes would keep the program from exiting.
+#[test]
+fn a_sync_that_its_runtime_can_no_longer_perform_fails_instead_of_waiting() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let options =
+        LogOptions { segment_bytes: 64 << 10, cache_bytes: 0, create: true, progress: Default::default() };
+    let open = async { Log::open(Arc::new(MemoryDisk::default()), &options, None, |_| Ok(())) };
+    let (log, _) = runtime.block_on(open).unwrap();
+    drop(runtime);
+
+    log.append(b"late", &[]).unwrap();
+    assert!(matches!(log.sync().now_or_never(), Some(Err(waypost_storage::Error::Closed))));
 }
