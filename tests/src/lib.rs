@@ -3,6 +3,7 @@
 mod crowd;
 mod errands;
 mod freezer;
+mod lent_socket;
 mod oracle;
 mod patience;
 mod raw;

@@ -2,11 +2,14 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
+use quinn::AsyncUdpSocket;
 use tempfile::TempDir;
 use waypost_actors::{Node, NodeOptions, Settings, Size, StartError};
 use waypost_client::{Client, Credentials, Name, Options, Profile, Role, enrol};
 use waypost_storage::disk::MemoryDisk;
 use waypost_transport::quic::{self, UdpSocket};
+
+use crate::lent_socket::LentSocket;
 
 /// Parses a name.
 pub fn name(text: &str) -> Name {
@@ -26,7 +29,7 @@ pub fn small_settings() -> Settings {
 /// A relay on a disk in memory. It keeps its address across restarts.
 pub struct Relay {
     node: Option<Node>,
-    socket: UdpSocket,
+    socket: Arc<LentSocket>,
     home: TempDir,
     /// The settings of the next start.
     pub settings: Settings,
@@ -55,6 +58,7 @@ impl Relay {
         let filter = tracing_subscriber::EnvFilter::from_default_env();
         tracing_subscriber::fmt().with_env_filter(filter).with_test_writer().try_init().ok();
         let (home, disk) = (TempDir::new().expect("a temporary directory"), MemoryDisk::default());
+        let socket = LentSocket::new(socket);
         let node = boot(&home, &socket, &settings, &disk).await.expect("the node starts");
         let admin = Client::connect_with(node.admin().clone(), options.clone())
             .await
@@ -108,6 +112,7 @@ impl Relay {
 
     /// Starts the node again.
     pub async fn restart(&mut self) -> Result<(), StartError> {
+        self.socket = self.socket.pass_on();
         self.node = Some(boot(&self.home, &self.socket, &self.settings, &self.disk).await?);
         Ok(())
     }
@@ -115,11 +120,11 @@ impl Relay {
 
 async fn boot(
     home: &TempDir,
-    socket: &UdpSocket,
+    socket: &Arc<LentSocket>,
     settings: &Settings,
     disk: &MemoryDisk,
 ) -> Result<Node, StartError> {
-    let (socket, settings) = (Some(socket.clone()), settings.clone());
+    let (socket, settings) = (Some(socket.clone() as UdpSocket), settings.clone());
     Node::start(NodeOptions {
         socket,
         settings,

@@ -1,5 +1,6 @@
 //! One receiver per name: who gets the outbox, and what the next one is told.
 
+use futures_util::FutureExt;
 use waypost_client::{Claim, Client, Delivery, Error, HoldEnd, Profile, ReceiveOptions, Role};
 use waypost_tests::{Freezer, Oracle, Relay, in_the_end, name, number, numbers, ready, store};
 
@@ -64,13 +65,13 @@ async fn a_standby_gets_nothing_until_the_holder_has_gone_and_then_carries_on() 
     let (first, second) = two_bobs(&relay).await;
     let mut holder = first.receive().await.unwrap();
     let mut standby = Box::pin(second.receive_with(claiming(Claim::Standby)));
-    assert!(futures_util::FutureExt::now_or_never(&mut standby).is_none());
+    assert!(standby.as_mut().now_or_never().is_none());
     second.blocks(second.name()).await.unwrap();
 
     store(&relay.admin, first.name(), 0..2, 8).await;
     let had = ready(&mut holder).await;
     assert_eq!(numbers(&had), [0, 1]);
-    assert!(futures_util::FutureExt::now_or_never(&mut standby).is_none());
+    assert!(standby.as_mut().now_or_never().is_none());
     had[0].ack();
     first.close().await.unwrap();
 
