@@ -11,7 +11,7 @@ use tokio::runtime;
 use tracing_subscriber::EnvFilter;
 use waypost_client::{Flow, Name};
 
-use crate::{ack, bench, context::Context, control, demo, exit, login, peer, recv, send, serve};
+use crate::{ack, bench, context::Context, control, demo, exit, login, peer, recv, send, serve, spool};
 
 /// The variable that holds the log filter.
 const LOG_FILTER: &str = "WAYPOST_LOG";
@@ -41,6 +41,11 @@ enum Command {
     Send(send::Args),
     /// Print messages, and acknowledge those that were written out
     Recv(recv::Args),
+    /// Pass on what `send --spool` has kept, whenever a relay can be reached
+    Forward(spool::forward::Args),
+    /// Inspect this home's spool, and replay or purge its dead letters
+    #[command(subcommand)]
+    Spool(spool::Command),
     /// Acknowledge messages by id
     Ack(ack::Args),
     /// Discard everything in a peer's outbox
@@ -83,6 +88,8 @@ impl Command {
             Self::Login(args) => login::run(args, context).await,
             Self::Send(args) => send::run(args, context).await,
             Self::Recv(args) => recv::run(args, context).await,
+            Self::Forward(args) => spool::forward::run(args, context).await,
+            Self::Spool(command) => spool::run(command, context).await,
             Self::Ack(args) => ack::run(args, context).await,
             Self::Purge(args) => control::purge(args, context).await,
             Self::Pause(pause) => control::set_flow(None, pause.flow(), context).await,

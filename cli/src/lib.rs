@@ -14,6 +14,7 @@ mod recv;
 mod send;
 mod serve;
 mod signals;
+mod spool;
 mod terminal;
 
 pub use command::run;

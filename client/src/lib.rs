@@ -33,6 +33,8 @@ mod options;
 mod receiving;
 mod requests;
 mod sending;
+#[cfg(feature = "spool")]
+pub mod spool;
 
 pub use client::Client;
 pub use dial::Network;

@@ -1,7 +1,7 @@
 //! What travels with each body: key, headers and lane.
 
 use anyhow::Result;
-use waypost_client::{Headers, Key, Lane, Message};
+use waypost_client::{Headers, Key, Lane, Message, spool::Letter};
 
 use crate::exit::Exit;
 
@@ -51,11 +51,19 @@ impl Envelope {
 
     pub(crate) fn wrap<'a>(&self, line: u64, body: &'a [u8]) -> Message<'a> {
         let message = Message::new(body).lane(self.lane).headers(&self.headers);
-        match &self.key {
-            Some(key) if self.numbered => message.key(number(key, line).try_into().expect("any number fits")),
-            Some(key) => message.key(key.clone()),
+        match self.key_of(line) {
+            Some(key) => message.key(key),
             None => message,
         }
+    }
+
+    pub(crate) fn letter(&self, line: u64, body: Vec<u8>) -> Letter {
+        Letter { body, headers: self.headers.clone(), key: self.key_of(line) }
+    }
+
+    fn key_of(&self, line: u64) -> Option<Key> {
+        let key = self.key.as_ref()?;
+        Some(if self.numbered { number(key, line).try_into().expect("any number fits") } else { key.clone() })
     }
 }
 

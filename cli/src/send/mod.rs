@@ -14,7 +14,7 @@ use pipeline::Pipeline;
 use report::{Report, Style};
 use waypost_client::{Client, Name, Outcome, Receipt, Refusal, Seqs};
 
-use crate::{context::Context, exit::Exit};
+use crate::{context::Context, exit::Exit, spool};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -36,6 +36,8 @@ pub(crate) struct Args {
     /// Also wait, for the timeout at most, until the recipient has acknowledged
     #[arg(long)]
     wait_ack: bool,
+    #[command(flatten)]
+    spool: spool::send::Args,
 }
 
 fn time_limit(text: &str) -> Result<Duration> {
@@ -47,6 +49,10 @@ fn time_limit(text: &str) -> Result<Duration> {
 pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
     let envelope = Envelope::new(args.envelope, args.lines)?;
     let input = Input::open(args.text, args.file.as_deref())?;
+    if args.spool.spool {
+        let job = spool::send::Job { to: args.to, envelope, lines: args.lines, timeout: args.timeout };
+        return spool::send::run(args.spool, job, input, context).await;
+    }
     let keyed = envelope.key.is_some();
     let mut report =
         Report::new(Style { json: context.json, lines: args.lines, keyed, keep_seqs: args.wait_ack });

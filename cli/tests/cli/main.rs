@@ -13,4 +13,5 @@ mod recv;
 mod relay;
 mod send;
 mod serve;
+mod spool;
 mod terminal;

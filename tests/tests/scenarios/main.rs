@@ -7,5 +7,6 @@ mod durability;
 mod flow;
 mod frames;
 mod hold;
+mod spool;
 mod supervision;
 mod window;
