@@ -9,13 +9,17 @@ use parking_lot::Mutex;
 
 use crate::Load;
 
+/// In a crowded pool a holder grows only to this part of what is free. Each holder that is stuck then
+/// takes a sliver of the rest; by halves, twenty of them would leave nothing.
+const CROWDED_PARTS: u64 = 64;
+
 /// A limit that [`Permit`]s are taken from. Clones share it.
 ///
 /// The count is never exceeded. The last permit may overshoot the bytes, so that an item of any
 /// size gets through; a taker who can cut its items to size asks [`Budget::room`] first.
 ///
-/// A budget may draw on a pool. It then never holds more than the pool has left, so however many
-/// holders are stuck, the pool keeps room for one that is not.
+/// A budget may draw on a pool. It then never holds more than the pool has left, and far less once
+/// half the pool is lent, so that hundreds of stuck holders leave room for one that is not.
 #[derive(Debug, Clone)]
 pub struct Budget(Arc<Account>);
 
@@ -66,7 +70,21 @@ impl Budget {
 
     /// What a holder of `held` may add while this pool has lent `lent` in all.
     fn share_for(&self, held: Load, lent: Load) -> Load {
-        self.0.limit.left_after(lent).left_after(held).part(2)
+        let (limit, free) = (self.0.limit, self.0.limit.left_after(lent));
+        // One that holds nothing may take one item, which can be large.
+        let share = |limit: u64, free: u64, held: u64, one_item: u64| {
+            let half = free.saturating_sub(held) / 2;
+            let sliver = (free / CROWDED_PARTS).saturating_sub(held);
+            match held {
+                _ if free > limit / 2 => half,
+                0 => half.min(sliver.max(one_item)),
+                _ => sliver,
+            }
+        };
+        Load::new(
+            share(limit.count, free.count, held.count, 1),
+            share(limit.bytes, free.bytes, held.bytes, u64::MAX),
+        )
     }
 
     /// Takes `load`, or has `waker` woken when that is worth trying again.
@@ -79,8 +97,16 @@ impl Budget {
         }
         if let Some(pool) = &self.0.pool {
             let mut lender = pool.0.state.lock();
-            if !load.fits(pool.share_for(state.used, lender.used)) {
-                lender.wait(waker);
+            let share = pool.share_for(state.used, lender.used);
+            if !load.fits(share) {
+                // Whoever holds memory waits for its own to come back, or each release by a healthy
+                // holder would wake all that are stuck.
+                let is_overdrawn = state.used.bytes > 0 && load.bytes > share.bytes;
+                if is_overdrawn {
+                    state.wait(waker)
+                } else {
+                    lender.wait(waker)
+                }
                 return Poll::Pending;
             }
             lender.used += load;
@@ -224,5 +250,20 @@ mod tests {
         assert!(pool.share(Load::UNLIMITED).try_take(Load::one(4096)).is_some());
         drop(held);
         assert_eq!(pool.used(), Load::ZERO);
+    }
+
+    #[test]
+    fn holders_that_get_stuck_one_after_another_leave_room_for_a_large_item_and_sleep_through_it() {
+        let wakes = Arc::new(Wakes::default());
+        let (waker, pool) = (Waker::from(wakes.clone()), Budget::new(Load::new(u64::MAX, 192 << 20)));
+        let mut held = Vec::new();
+        for _ in 0..100 {
+            let stuck = pool.share(Load::new(u64::MAX, 2 << 20));
+            while let Poll::Ready(permit) = stuck.poll_take(Load::one(250_000), &waker) {
+                held.push(permit);
+            }
+        }
+        assert!(pool.share(Load::UNLIMITED).try_take(Load::one(8 << 20)).is_some());
+        assert_eq!(wakes.0.load(Ordering::Relaxed), 0);
     }
 }
