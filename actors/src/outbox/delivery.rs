@@ -56,7 +56,8 @@ pub(super) struct Delivery {
     /// What has left the outbox and may still hold slots in the session's window.
     freed: Seqs,
     notices: Budget,
-    reads: Budget,
+    /// By lane. Control messages are small, and their reads draw on no pool.
+    reads: [Budget; 2],
     poll: Option<(u64, Permit)>,
 }
 
@@ -74,7 +75,7 @@ impl Delivery {
             limit: request.limit,
             freed: Seqs::default(),
             notices: Budget::new(Load::new(2, u64::MAX)),
-            reads: desk.site.grounds.pools.outbound.share(Load::UNLIMITED),
+            reads: [Budget::new(Load::UNLIMITED), desk.site.grounds.pools.outbound.share(Load::UNLIMITED)],
             poll: None,
         })
     }
@@ -111,8 +112,12 @@ impl Delivery {
             line.mailbox.post(ToSession::Freed(std::mem::take(&mut self.freed)), permit);
         }
         let mut goes_on = false;
-        for lane in Lane::BOTH.into_iter().filter(|lane| *lane == Lane::Control || desk.flow() == Flow::Open)
-        {
+        for lane in Lane::BOTH {
+            if lane == Lane::Normal && desk.flow() != Flow::Open {
+                // A read under way would keep its memory for as long as the pause lasts.
+                self.cursors[lane as usize].reading = None;
+                continue;
+            }
             match self.serve(desk, cx, line, lane, &window[lane as usize])? {
                 Halt::Rest => {}
                 Halt::Soon => goes_on = true,
@@ -196,7 +201,7 @@ impl Delivery {
     /// The bodies go to the cache and to the pass that follows; none is held beyond it, so no
     /// receiver can hold memory while it waits for more.
     fn start_read(&mut self, desk: &Desk, cx: &mut Context, lane: Lane, slices: &[Slice]) {
-        let (log, reads) = (desk.site.store.log().clone(), self.reads.clone());
+        let (log, reads) = (desk.site.store.log().clone(), self.reads[lane as usize].clone());
         let mut locations: Vec<_> = slices.iter().map(|slice| slice.run.body).collect();
         locations.dedup();
         let read = async move {
