@@ -127,7 +127,9 @@ async fn answer(
         let outcome = change(command).await?;
         site.revise();
         site.grounds.roster.lines(None).iter().try_for_each(|line| inform(site, line))?;
-        // A sender may be waiting at any outbox for the rate that has just changed.
+        // A sender may be waiting at any outbox for the rate that has just changed. One that noticed
+        // the revision above may have looked before the sender's rights were up to date.
+        site.revise();
         site.router.wake_all_outboxes();
         Ok(outcome)
     };
