@@ -285,6 +285,16 @@ impl Log {
         self.0.segments.retire(segment)
     }
 
+    /// How many spare segments there are.
+    pub fn spares(&self) -> usize {
+        self.0.segments.spares()
+    }
+
+    /// Removes a spare segment, if there is one, so that another file fits on a full disk.
+    pub fn give_up_spare(&self) -> Result<(), Error> {
+        self.keep_spares(0..=self.spares().saturating_sub(1))
+    }
+
     /// Makes or removes spare segments until their number is within `range`.
     pub fn keep_spares(&self, range: std::ops::RangeInclusive<usize>) -> Result<(), Error> {
         self.0.segments.keep_spares(range)

@@ -48,8 +48,12 @@ impl Segments {
         self.headers.lock().iter().map(|(id, header)| (*id, header.size)).collect()
     }
 
+    pub(super) fn spares(&self) -> usize {
+        self.spares.lock().len()
+    }
+
     pub(super) fn disk_bytes(&self) -> u64 {
-        let spares = self.spares.lock().len() as u64 * u64::from(self.usual_size);
+        let spares = self.spares() as u64 * u64::from(self.usual_size);
         spares + self.headers.lock().values().map(|header| u64::from(header.size)).sum::<u64>()
     }
 

@@ -27,9 +27,9 @@ const QUIET: Duration = Duration::from_millis(200);
 const CHECKPOINT_AFTER: Duration = Duration::from_secs(2);
 /// Bounds the rows and Raft entries that wait in memory for a checkpoint.
 const CHECKPOINT_COMMANDS: u64 = 100_000;
-/// Two spare segments are the reserve for a disk that others fill: one to write acknowledgements
-/// to, and one to remove so that a checkpoint fits.
-const RESERVE_SPARES: usize = 2;
+/// Three spare segments are the reserve for a disk that others fill: two for acknowledgements to
+/// take turns in, and one to remove so that a checkpoint fits.
+const RESERVE_SPARES: usize = 3;
 
 pub(super) struct Keeper {
     pub(super) index: Index,
@@ -40,11 +40,14 @@ pub(super) struct Keeper {
     pub(super) live_before: BTreeMap<SegmentId, u64>,
     /// Segments that cannot be emptied, because a live body in them cannot be read.
     pub(super) damaged: BTreeSet<SegmentId>,
+    /// Whether a spare has gone for the next checkpoint. If others took that room, they would take more.
+    gave_spare: bool,
 }
 
 impl Keeper {
     pub(super) fn new(index: Index, chain: Chain, manifest: Option<Manifest>) -> Self {
-        Self { index, chain, manifest, live: None, live_before: BTreeMap::new(), damaged: BTreeSet::new() }
+        let (live, live_before, damaged) = Default::default();
+        Self { index, chain, manifest, live, live_before, damaged, gave_spare: false }
     }
 
     /// Writes every group's changes as one delta, and then to sled.
@@ -92,16 +95,13 @@ impl Keeper {
 
     /// As [`Keeper::checkpoint`], but a full disk only puts it off. Returns whether it was made.
     pub(super) fn try_checkpoint(&mut self, core: &Core) -> Result<bool, Error> {
-        // sled does not recover from a write that fails, so it is not offered one that might.
-        let needed = u64::from(core.options.log.segment_bytes) / 2;
         // The last spare goes too if it must: only a checkpoint frees segments.
-        for most in (0..RESERVE_SPARES).rev() {
-            if core.free_bytes()? < needed {
-                core.log.keep_spares(0..=most)?;
-            }
+        if core.is_full()? && !std::mem::replace(&mut self.gave_spare, true) {
+            core.log.give_up_spare()?;
         }
-        let outcome =
-            if core.free_bytes()? < needed { Ok(false) } else { self.checkpoint(core).map(|()| true) };
+        // sled does not recover from a write that fails, so it is not offered one that might.
+        let outcome = if core.is_full()? { Ok(false) } else { self.checkpoint(core).map(|()| true) };
+        self.gave_spare &= !matches!(outcome, Ok(true));
         outcome.or_else(|error| if error.is_disk_full() { Ok(false) } else { Err(error) })
     }
 
@@ -115,7 +115,7 @@ impl Keeper {
             dead.try_for_each(|id| core.log.retire(id))?;
         }
         let segment = u64::from(core.options.log.segment_bytes);
-        let fewest = if core.free_bytes()? > 4 * segment { RESERVE_SPARES } else { 0 };
+        let fewest = if core.is_short()? { 0 } else { RESERVE_SPARES };
         // Under load, enough to last from one checkpoint to the next.
         let more =
             if busy && fewest > 0 { 2 * core.options.checkpoint_bytes.div_ceil(segment) as usize } else { 0 };
@@ -193,14 +193,23 @@ impl Store {
             }
             // An entry counts from when it is appended: nothing wakes this loop when it is applied.
             let pending = unfinished || core.oldest_unpurged().is_some();
-            let overgrown = seen - checkpointed.0 >= core.options.checkpoint_bytes
-                || core.commands.load(Relaxed) >= CHECKPOINT_COMMANDS;
+            // On a full disk a segment must be free again before the log has filled the other.
+            let is_short = core.is_short()?;
+            let span = if is_short {
+                u64::from(core.options.log.segment_bytes) / 4
+            } else {
+                core.options.checkpoint_bytes
+            };
+            let overgrown =
+                seen - checkpointed.0 >= span || core.commands.load(Relaxed) >= CHECKPOINT_COMMANDS;
             if (busy && overgrown) || (pending && checkpointed.1.elapsed() >= CHECKPOINT_AFTER) {
                 unfinished = self.checkpoint().await?;
                 checkpointed = (seen, Instant::now());
                 self.reclaim(busy).await?;
                 // One more round once writes stop, to give up the spares that load needs.
                 unfinished |= busy;
+            } else if !is_short && log.spares() < RESERVE_SPARES {
+                self.reclaim(busy).await?;
             }
             tokio::select! {
                 () = core.purged.notified() => self.reclaim(busy).await?,

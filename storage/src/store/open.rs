@@ -95,6 +95,10 @@ impl Core {
             failure: Default::default(),
             options,
         };
+        // Starting a group writes its vote.
+        if core.is_full()? {
+            core.log.give_up_spare()?;
+        }
         Ok((core, report))
     }
 }

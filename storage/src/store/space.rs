@@ -30,6 +30,16 @@ impl Core {
     pub(super) fn free_bytes(&self) -> Result<u64, Error> {
         self.options.disk.at("", || self.options.disk.free())
     }
+
+    /// Whether the log must make do with the segments that it has.
+    pub(super) fn is_short(&self) -> Result<bool, Error> {
+        Ok(self.free_bytes()? <= 4 * u64::from(self.options.log.segment_bytes))
+    }
+
+    /// Whether a checkpoint or a vote may not fit.
+    pub(super) fn is_full(&self) -> Result<bool, Error> {
+        Ok(self.free_bytes()? < u64::from(self.options.log.segment_bytes) / 2)
+    }
 }
 
 impl Store {
