@@ -241,7 +241,7 @@ impl Node {
     }
 
     /// Closes every connection and then the store. Clients resend what was unanswered.
-    pub async fn shutdown(self) -> Result<(), Failure> {
+    pub async fn shutdown(&self) -> Result<(), Failure> {
         self.root.stop(None);
         self.outcome.wait().await.clone()
     }
