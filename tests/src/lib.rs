@@ -8,6 +8,8 @@ mod oracle;
 mod patience;
 mod raw;
 mod relay;
+pub mod stopped;
+pub mod traffic;
 
 pub use crowd::Crowd;
 pub use errands::{numbers, ready, store};

@@ -2,11 +2,20 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod admission;
+mod block;
 mod dedup;
+mod deferral;
 mod durability;
 mod flow;
 mod frames;
+mod full_disk;
 mod hold;
+mod pause;
+mod presence;
+mod rate;
+mod receipt;
 mod spool;
+mod stall;
 mod supervision;
 mod window;
