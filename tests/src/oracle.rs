@@ -6,7 +6,9 @@ use waypost_client::{Delivery, Name, Receiver};
 
 /// A body of `len` bytes, or eight, that carries `number` throughout.
 pub fn body(number: u64, len: usize) -> Vec<u8> {
-    number.to_le_bytes().into_iter().cycle().take(len.max(8)).collect()
+    let mut body = number.to_le_bytes().repeat(len / 8 + 1);
+    body.truncate(len.max(8));
+    body
 }
 
 /// The number of a [`body`]. Panics if the body is not whole.
