@@ -2,20 +2,31 @@
 
 use std::ops::Range;
 
-use waypost_client::{Client, Delivery, MessageId, Name, Outcome, Receiver};
+use waypost_client::{Client, Delivery, MessageId, Name, Outcome, Pending, Receiver};
 
 use crate::{body, in_the_end};
 
-/// Sends the [`body`] of each number, and panics unless all are stored.
-pub async fn store(client: &Client, to: &Name, numbers: Range<u64>, len: usize) -> Vec<MessageId> {
-    let (mut outcomes, mut ids) = (Vec::new(), Vec::new());
+/// Queues the [`body`] of each number.
+pub async fn queue(client: &Client, to: &Name, numbers: Range<u64>, len: usize) -> Vec<Pending> {
+    let mut outcomes = Vec::new();
     for number in numbers {
         outcomes.push(client.send(to, &body(number, len)).await);
     }
+    outcomes
+}
+
+/// [`queue`], then [`stored`].
+pub async fn store(client: &Client, to: &Name, numbers: Range<u64>, len: usize) -> Vec<MessageId> {
+    stored(queue(client, to, numbers, len).await).await
+}
+
+/// Panics unless all get stored.
+pub async fn stored(outcomes: Vec<Pending>) -> Vec<MessageId> {
+    let mut ids = Vec::new();
     for outcome in outcomes {
-        match outcome.await {
+        match in_the_end("a message to be stored", outcome).await {
             Outcome::Stored(id) => ids.push(id),
-            other => panic!("a message to {to} ended as {other:?}"),
+            other => panic!("a message ended as {other:?}"),
         }
     }
     ids

@@ -8,13 +8,13 @@ mod oracle;
 mod patience;
 mod raw;
 mod relay;
-pub mod stopped;
-pub mod traffic;
+mod traffic;
 
 pub use crowd::Crowd;
-pub use errands::{numbers, ready, store};
+pub use errands::{numbers, queue, ready, store, stored};
 pub use freezer::{Freezer, Frozen};
 pub use oracle::{Oracle, body, number};
 pub use patience::{in_the_end, until};
 pub use raw::{Raw, frame, frame_prefix};
 pub use relay::{Relay, name, small_settings};
+pub use traffic::{assert_stayed_connected, deferred, held};

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use quinn::{
-    ClientConfig, Connection, ConnectionError, RecvStream, SendStream, crypto::rustls::QuicClientConfig,
-};
+use quinn::{ClientConfig, Connection, ConnectionError, SendStream, crypto::rustls::QuicClientConfig};
 use serde::Serialize;
 use waypost_transport::{
     Lane, Load,
@@ -12,8 +10,8 @@ use waypost_transport::{
     codec,
     credentials::Credentials,
     ending::{Ending, Hangup},
-    frame::{Answer, Batch, ClientFrame, Hello, Incarnation, RelayFrame, Welcome},
-    inlet::Inlet,
+    frame::{Answer, Batch, Claim, ClientFrame, Hello, Incarnation, Receive, RelayFrame, Turn, Welcome},
+    inlet::{Arrival, Inlet},
     message::push_record,
     quic,
     secret::Fingerprint,
@@ -38,9 +36,7 @@ pub struct Raw {
     connection: Connection,
     /// By lane.
     streams: [SendStream; 2],
-    control: Inlet,
-    /// Dropping it would tell the relay to stop writing.
-    _data: RecvStream,
+    inlets: [Inlet; 2],
 }
 
 impl Raw {
@@ -53,8 +49,9 @@ impl Raw {
         let connecting = endpoint.connect_with(config, relay.address(), tls::RELAY_NAME);
         let connection = connecting.expect("the address is sound").await?;
         let (data, control) = (connection.open_bi().await?, connection.open_bi().await?);
-        let inlet = Inlet::new(control.1, Budget::new(Load::UNLIMITED), 0);
-        Ok(Self { connection, streams: [control.0, data.0], control: inlet, _data: data.1 })
+        let inlets =
+            [control.1, data.1].map(|stream| Inlet::new(stream, Budget::new(Load::UNLIMITED), usize::MAX));
+        Ok(Self { connection, streams: [control.0, data.0], inlets })
     }
 
     /// Completes the handshake as a peer, and says nothing.
@@ -67,8 +64,22 @@ impl Raw {
     pub async fn session(relay: &Relay, credentials: &Credentials, incarnation: Incarnation) -> Self {
         let mut raw = Self::dial_as(relay, credentials).await;
         raw.write(Lane::Control, &frame(&Hello::Session { incarnation, acting_as: None }, &[])).await;
-        raw.control.next::<Welcome>().await.expect("the relay welcomes the peer");
+        raw.inlets[Lane::Control as usize].next::<Welcome>().await.expect("the relay welcomes the peer");
         raw
+    }
+
+    /// Opens a session and takes the hold on its outbox. It reads only when told to.
+    pub async fn receiver(relay: &Relay, credentials: &Credentials, incarnation: Incarnation) -> Self {
+        let mut raw = Self::session(relay, credentials, incarnation).await;
+        let request = Receive { turn: Turn(1), claim: Claim::Takeover, limit: u64::MAX };
+        raw.write(Lane::Control, &frame(&ClientFrame::Receive(request), &[])).await;
+        assert_eq!(raw.hear().await, RelayFrame::Holding(request.turn));
+        raw
+    }
+
+    /// Its connection.
+    pub fn connection(&self) -> &Connection {
+        &self.connection
     }
 
     /// Writes to a lane's stream, for as long as the relay listens.
@@ -83,7 +94,12 @@ impl Raw {
 
     /// The next frame on the control stream.
     pub async fn hear(&mut self) -> RelayFrame {
-        in_the_end("a frame", self.control.next()).await.expect("the session lasts").head
+        self.read(Lane::Control).await.head
+    }
+
+    /// The next frame on a lane's stream.
+    pub async fn read(&mut self, lane: Lane) -> Arrival<RelayFrame> {
+        in_the_end("a frame", self.inlets[lane as usize].next()).await.expect("the session lasts")
     }
 
     /// Sends a batch in which each message is the [`body`] of its number, and waits for the answer.

@@ -1,57 +1,16 @@
-//! Sending numbered messages, and waiting for what that causes.
+//! What clients and operators see of traffic that is held back.
 
-use std::{ops::Range, time::Duration};
+use std::ops::Range;
 
 use tokio::sync::broadcast::{self, error::RecvError};
-use waypost_client::{
-    Client, Deferral, Event, Load, MessageId, Name, Options, Pending, Profile, Refusal, Role,
-};
+use waypost_client::{Client, Deferral, Event, Load, Name, Options, Pending, Profile, Refusal, Role};
 
-use crate::{Relay, body, name};
-
-/// Fails a test whose `work` is wedged. No healthy run comes near the limit.
-pub async fn unwedged<T>(what: &str, work: impl Future<Output = T>) -> T {
-    let finished = tokio::time::timeout(Duration::from_secs(60), work).await;
-    finished.unwrap_or_else(|_| panic!("waited in vain for {what}"))
-}
-
-/// Waits for a state that no event announces, such as a gauge's.
-pub async fn reached(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    unwedged(what, async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
-    })
-    .await;
-}
-
-/// Queues a [`body`] of `len` bytes for each number.
-pub async fn queue(from: &Client, to: &Name, numbers: Range<u64>, len: usize) -> Vec<Pending> {
-    let mut pending = Vec::new();
-    for number in numbers {
-        pending.push(from.send(to, &body(number, len)).await);
-    }
-    pending
-}
-
-/// Panics unless all get stored.
-pub async fn stored(pending: Vec<Pending>) -> Vec<MessageId> {
-    let mut ids = Vec::new();
-    for pending in pending {
-        ids.push(unwedged("a send to be stored", pending).await.into_result().expect("it is stored"));
-    }
-    ids
-}
-
-/// [`queue`], then [`stored`].
-pub async fn store(from: &Client, to: &Name, numbers: Range<u64>, len: usize) -> Vec<MessageId> {
-    stored(queue(from, to, numbers, len).await).await
-}
+use crate::{Relay, in_the_end, name, queue};
 
 /// Waits until a client reports that messages to `to` wait for `reason`.
 pub async fn deferred(events: &mut broadcast::Receiver<Event>, to: &Name, reason: Deferral) {
     let wanted = Event::Deferred { to: to.clone(), reason };
-    unwedged(&format!("{wanted:?}"), async {
+    in_the_end(&format!("{wanted:?}"), async {
         loop {
             match events.recv().await {
                 Ok(event) if event == wanted => return,
@@ -107,7 +66,7 @@ impl Relay {
     pub async fn bounce(&self, client: &Client) {
         let mut events = client.events();
         assert_eq!(self.admin.kick(client.name()).await, Ok(1));
-        unwedged("a reconnect", async {
+        in_the_end("a reconnect", async {
             while !matches!(events.recv().await, Ok(Event::Disconnected(_))) {}
             while events.recv().await != Ok(Event::Connected) {}
         })

@@ -3,10 +3,7 @@
 use futures_util::{StreamExt, future::join_all, stream};
 use waypost_actors::{Settings, Size};
 use waypost_client::{Client, Event, Options, Outcome, PeerEdit, Profile, Refusal, Role};
-use waypost_tests::{
-    Oracle, Relay, name, small_settings,
-    traffic::{held, store, stored, unwedged},
-};
+use waypost_tests::{Oracle, Relay, held, in_the_end, name, small_settings, store, stored};
 
 #[tokio::test]
 async fn sends_past_an_outbox_cap_are_held_and_resume_by_themselves_as_the_recipient_reads() {
@@ -101,7 +98,8 @@ async fn a_send_held_by_the_node_budget_resumes_when_another_outbox_shrinks() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn when_one_of_500_devices_floods_their_backend_only_it_is_refused() {
-    const CAP: u64 = 10_000;
+    // What the 499 send fits the fifth of it that is kept for light senders.
+    const CAP: u64 = 20_000;
     let relay = Relay::start_with(Settings { outbox_messages: CAP, ..small_settings() }).await;
     let backend = relay.peer("backend").await;
     let names: Vec<_> = (0..500).map(|index| name(&format!("device-{index}"))).collect();
@@ -112,7 +110,7 @@ async fn when_one_of_500_devices_floods_their_backend_only_it_is_refused() {
     };
     let devices: Vec<_> = stream::iter(names).map(connect).buffered(16).map(Result::unwrap).collect().await;
     let (flooder, others) = devices.split_first().unwrap();
-    let flood = held(flooder, backend.name(), 0..2 * CAP, 50, Refusal::OutboxFull).await;
+    let flood = held(flooder, backend.name(), 0..CAP, 50, Refusal::OutboxFull).await;
 
     join_all(others.iter().map(async |device| {
         let mut events = device.events();
@@ -125,6 +123,6 @@ async fn when_one_of_500_devices_floods_their_backend_only_it_is_refused() {
     assert!(relay.stored_for("backend").await.count <= CAP);
 
     let (mut oracle, mut receiver) = (Oracle::default(), backend.receive().await.unwrap());
-    let all = unwedged("every message", oracle.take_all(&mut receiver, 2 * CAP + 499 * 5));
+    let all = in_the_end("every message", oracle.take_all(&mut receiver, CAP + 499 * 5));
     tokio::join!(stored(flood), all);
 }

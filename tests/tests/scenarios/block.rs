@@ -2,10 +2,7 @@
 
 use futures_util::FutureExt;
 use waypost_client::{Block, Denial, Error, Load, Message, Outcome, Receipt};
-use waypost_tests::{
-    Oracle, Relay, body, name,
-    traffic::{store, unwedged},
-};
+use waypost_tests::{Oracle, Relay, body, in_the_end, name, store};
 
 #[tokio::test]
 async fn a_block_discards_only_its_senders_messages_and_only_while_it_lasts() {
@@ -60,7 +57,7 @@ async fn to_its_sender_a_blocked_message_stays_unread_and_an_operator_sees_the_t
     let later = store(&pest, bob.name(), 0..1, 100).await;
     Oracle::default().take_all(&mut bob.receive().await.unwrap(), 1).await;
     // Replies keep their order, so any for the blocked message would have come by now.
-    assert_eq!(unwedged("the later receipt", pest.receipt(&later[0])).await, Ok(Receipt::Acknowledged));
+    assert_eq!(in_the_end("the later receipt", pest.receipt(&later[0])).await, Ok(Receipt::Acknowledged));
     assert_eq!(receipt.now_or_never(), None);
 }
 

@@ -6,8 +6,7 @@ use futures_util::FutureExt;
 use waypost_actors::Settings;
 use waypost_client::{Deferral, Flow, Load, Options, Outcome, PeerEdit, Profile, Refusal};
 use waypost_tests::{
-    Oracle, Relay, body, small_settings,
-    traffic::{deferred, held, queue, store, stored, unwedged},
+    Oracle, Relay, body, deferred, held, in_the_end, queue, ready, small_settings, store, stored,
 };
 
 fn refusing() -> PeerEdit {
@@ -63,7 +62,7 @@ async fn a_stuck_destination_takes_a_bounded_part_of_the_client_and_holds_up_no_
         assert!(pending.len() <= 32, "one destination has more than half of the client");
     }
 
-    unwedged("the other destination", store(&alice, bob.name(), 0..500, 100)).await;
+    in_the_end("the other destination", store(&alice, bob.name(), 0..500, 100)).await;
     assert!(pending.iter().all(|pending| pending.outcome().is_none()));
 
     relay.admin.edit_peer(stuck.name(), PeerEdit { flow: Some(Flow::Open), ..refusing() }).await.unwrap();
@@ -100,12 +99,9 @@ async fn an_ack_window_is_full_by_count_or_by_bytes_and_each_acknowledgement_let
     for (peer, profile, len, window) in cases {
         let peer = relay.member(peer, profile).await;
         store(&alice, peer.name(), 0..30, len).await;
-        let (mut oracle, mut receiver, mut unacknowledged) =
-            (Oracle::default(), peer.receive().await.unwrap(), Vec::new());
-        while let Some(delivery) = receiver.next_ready().await.unwrap() {
-            oracle.check(&delivery);
-            unacknowledged.push(delivery);
-        }
+        let (mut oracle, mut receiver) = (Oracle::default(), peer.receive().await.unwrap());
+        let unacknowledged = ready(&mut receiver).await;
+        unacknowledged.iter().for_each(|delivery| oracle.check(delivery));
         assert_eq!(unacknowledged.len(), window, "{peer:?}");
 
         unacknowledged.last().unwrap().ack();
@@ -124,7 +120,7 @@ async fn receivers_that_never_acknowledge_stay_under_the_ceiling_and_leave_room_
         let hoarder = relay.peer(&format!("hoarder-{index}")).await;
         store(&alice, hoarder.name(), 0..CEILING, 8).await;
         let mut receiver = hoarder.receive().await.unwrap();
-        while receiver.next_ready().await.unwrap().is_some() {}
+        ready(&mut receiver).await;
         hoarders.push(receiver);
     }
     assert!((CEILING / 2..=CEILING).contains(&relay.node().usage().unacknowledged.count));
@@ -132,5 +128,5 @@ async fn receivers_that_never_acknowledge_stay_under_the_ceiling_and_leave_room_
     let bob = relay.peer("bob").await;
     store(&alice, bob.name(), 0..100, 8).await;
     let mut receiver = bob.receive().await.unwrap();
-    unwedged("a healthy receiver", Oracle::default().take_all(&mut receiver, 100)).await;
+    in_the_end("a healthy receiver", Oracle::default().take_all(&mut receiver, 100)).await;
 }

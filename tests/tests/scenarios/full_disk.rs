@@ -4,8 +4,8 @@ use waypost_actors::{Settings, Size};
 use waypost_client::{Client, Deferral, Pending, Receipt, Refusal, Status};
 use waypost_storage::disk::Disk;
 use waypost_tests::{
-    Oracle, Relay, body, small_settings,
-    traffic::{assert_stayed_connected, deferred, held, reached, store, stored, unwedged},
+    Oracle, Relay, assert_stayed_connected, body, deferred, held, in_the_end, small_settings, store, stored,
+    until,
 };
 
 const MIB: u64 = 1 << 20;
@@ -39,7 +39,7 @@ async fn send_until_held(from: &Client, to: &Client, next: u64) -> (Pending, u64
 /// A burst can use up segments this small faster than the relay replaces them.
 async fn reserve_is_made(relay: &Relay) {
     let spares = || relay.disk.list().unwrap().iter().filter(|name| name.starts_with("spare-")).count();
-    reached("three spare segments", async || spares() >= 3).await;
+    until("three spare segments", || spares() >= 3).await;
 }
 
 async fn requests_work(relay: &Relay, peer: &Client) {
@@ -49,7 +49,7 @@ async fn requests_work(relay: &Relay, peer: &Client) {
 }
 
 async fn space_comes_back(relay: &Relay) {
-    reached("the log to shrink", async || relay.disk.used() < 6 * MIB).await;
+    until("the log to shrink", || relay.disk.used() < 6 * MIB).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -82,7 +82,7 @@ async fn when_others_fill_the_disk_reading_frees_enough_for_sends_to_resume() {
     requests_work(&relay, &alice).await;
 
     let (mut oracle, mut receiver) = (Oracle::default(), bob.receive().await.unwrap());
-    unwedged("every message", oracle.take_all(&mut receiver, count)).await;
+    in_the_end("every message", oracle.take_all(&mut receiver, count)).await;
     bob.confirm_acks().await.unwrap();
     assert_eq!(alice.receipt(&ids[999]).await, Ok(Receipt::Acknowledged));
     stored(vec![pending]).await;

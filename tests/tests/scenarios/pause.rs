@@ -6,9 +6,7 @@ use waypost_client::{
     Refusal, Role, Throttle,
 };
 use waypost_tests::{
-    Oracle, Relay, body, small_settings,
-    stopped::StoppedReader,
-    traffic::{deferred, held, reached, store, stored, unwedged},
+    Oracle, Raw, Relay, body, deferred, held, in_the_end, ready, small_settings, store, stored, until,
 };
 use waypost_transport::frame::{Incarnation, RelayFrame};
 
@@ -17,7 +15,7 @@ fn flow(flow: Flow) -> PeerEdit {
 }
 
 async fn steer(from: &Client, to: &Name) -> Outcome {
-    unwedged("a control message", async {
+    in_the_end("a control message", async {
         from.send(to, Message::new("stop").lane(Lane::Control)).await.await
     })
     .await
@@ -33,10 +31,10 @@ async fn a_paused_relay_stores_without_delivering_across_a_restart_and_resume_wa
     assert!(receiver.next_ready().await.unwrap().is_none());
     relay.stop().await;
     relay.restart().await.unwrap();
-    assert!(unwedged("word that there is nothing", receiver.next_ready()).await.unwrap().is_none());
+    assert!(in_the_end("word that there is nothing", receiver.next_ready()).await.unwrap().is_none());
 
     relay.admin.set_flow(Flow::Open).await.unwrap();
-    unwedged("the resume", Oracle::default().take_all(&mut receiver, 100)).await;
+    in_the_end("the resume", Oracle::default().take_all(&mut receiver, 100)).await;
 }
 
 #[tokio::test]
@@ -53,7 +51,7 @@ async fn a_paused_peer_holds_up_no_other_and_outlasts_the_relays_resume() {
     assert!(receiver.next_ready().await.unwrap().is_none());
 
     relay.admin.edit_peer(bob.name(), flow(Flow::Open)).await.unwrap();
-    unwedged("the resume", Oracle::default().take_all(&mut receiver, 100)).await;
+    in_the_end("the resume", Oracle::default().take_all(&mut receiver, 100)).await;
 }
 
 #[tokio::test]
@@ -80,7 +78,7 @@ async fn a_refusing_pause_holds_sends_in_their_clients_and_still_takes_acknowled
         stored(pending).await;
         assert!(receiver.next_ready().await.unwrap().is_none());
         set(Flow::Open).await;
-        unwedged("the resume", oracle.take_all(&mut receiver, 99)).await;
+        in_the_end("the resume", oracle.take_all(&mut receiver, 99)).await;
     }
 }
 
@@ -93,7 +91,7 @@ async fn a_control_message_passes_a_pause_a_full_outbox_and_full_windows_on_both
     let device = relay.member("device", Profile::Device).await;
     store(&operator, device.name(), 0..20, 100).await;
     let mut receiver = device.receive().await.unwrap();
-    while receiver.next_ready().await.unwrap().is_some() {}
+    ready(&mut receiver).await;
     let cap = PeerEdit { max_messages: Some(20), ..PeerEdit::default() };
     relay.admin.edit_peer(device.name(), cap).await.unwrap();
     let _waiting = held(&operator, device.name(), 20..40, 100, Refusal::OutboxFull).await;
@@ -101,7 +99,7 @@ async fn a_control_message_passes_a_pause_a_full_outbox_and_full_windows_on_both
     for pause in [Flow::Open, Flow::Held, Flow::Refusing] {
         relay.admin.set_flow(pause).await.unwrap();
         let id = steer(&operator, device.name()).await.into_result().unwrap();
-        let delivery = unwedged("the control message", receiver.next()).await.unwrap();
+        let delivery = in_the_end("the control message", receiver.next()).await.unwrap();
         assert_eq!((delivery.id(), delivery.lane()), (id, Lane::Control));
     }
 }
@@ -111,8 +109,8 @@ async fn a_control_message_passes_a_large_message_in_flight_and_does_not_tear_it
     let relay = Relay::start().await;
     let bob = relay.add("bob", Profile::Device, Role::Member).await;
     store(&relay.admin, &bob.name, 7..8, 8 << 20).await;
-    let mut reader = StoppedReader::hold(&relay, &bob, Incarnation::random()).await;
-    reached("the large message to leave", async || relay.node().usage().unacknowledged.count == 1).await;
+    let mut reader = Raw::receiver(&relay, &bob, Incarnation::random()).await;
+    until("the large message to leave", || relay.node().usage().unacknowledged.count == 1).await;
 
     steer(&relay.admin, &bob.name).await.into_result().unwrap();
     let control = reader.read(Lane::Control).await;

@@ -1,7 +1,7 @@
 //! Who is online, and what they say they are doing.
 
 use waypost_client::{Activity, Denial, Error, Profile, Role, Status, Timestamp};
-use waypost_tests::{Relay, name, traffic::reached};
+use waypost_tests::{Relay, in_the_end, name, until};
 
 #[tokio::test]
 async fn a_peer_is_online_until_its_last_client_leaves_and_its_status_outlasts_a_restart() {
@@ -16,12 +16,12 @@ async fn a_peer_is_online_until_its_last_client_leaves_and_its_status_outlasts_a
     first.set_status(status.clone()).await.unwrap();
     first.close().await.unwrap();
     let sessions = || relay.node().actors().iter().filter(|actor| actor.path() == "session/bob").count();
-    reached("one session to end", async || sessions() == 1).await;
+    until("one session to end", || sessions() == 1).await;
     assert_eq!((bob().await.online, &bob().await.status), (true, &status));
 
     let leaving = Timestamp::now();
     second.close().await.unwrap();
-    reached("bob to be offline", async || !bob().await.online).await;
+    in_the_end("bob to be offline", async { while bob().await.online {} }).await;
     assert!(bob().await.last_seen >= Some(leaving));
 
     relay.stop().await;

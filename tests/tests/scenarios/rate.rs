@@ -5,10 +5,7 @@ use std::time::{Duration, Instant};
 use waypost_client::{
     Client, Denial, Error, Outcome, PeerEdit, Profile, Rate, Refusal, Role, Status, Throttle,
 };
-use waypost_tests::{
-    Oracle, Relay,
-    traffic::{held, store, stored},
-};
+use waypost_tests::{Oracle, Relay, held, store, stored};
 
 /// A burst, and then nothing for as long as a test lasts.
 fn only(burst: u32) -> Throttle {

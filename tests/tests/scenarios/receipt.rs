@@ -4,10 +4,7 @@ use std::pin::pin;
 
 use futures_util::FutureExt;
 use waypost_client::{MessageId, Receipt};
-use waypost_tests::{
-    Oracle, Relay,
-    traffic::{store, unwedged},
-};
+use waypost_tests::{Oracle, Relay, in_the_end, store};
 
 #[tokio::test]
 async fn a_receipt_comes_with_the_last_acknowledgement_and_not_with_delivery() {
@@ -20,10 +17,10 @@ async fn a_receipt_comes_with_the_last_acknowledgement_and_not_with_delivery() {
     let mut receiver = bob.receive().await.unwrap();
     let (first, second) = (receiver.next().await.unwrap(), receiver.next().await.unwrap());
     second.ack();
-    assert_eq!(unwedged("one receipt", alice.receipt(&ids[1])).await, Ok(Receipt::Acknowledged));
+    assert_eq!(in_the_end("one receipt", alice.receipt(&ids[1])).await, Ok(Receipt::Acknowledged));
     assert_eq!((&mut both).now_or_never(), None);
     first.ack();
-    assert_eq!(unwedged("both receipts", both).await, Ok(Receipt::Acknowledged));
+    assert_eq!(in_the_end("both receipts", both).await, Ok(Receipt::Acknowledged));
 }
 
 #[tokio::test]
@@ -56,7 +53,7 @@ async fn a_wait_for_a_receipt_outlasts_a_reconnect_and_a_restart() {
     assert_eq!((&mut receipt).now_or_never(), None);
 
     Oracle::default().take(&mut bob.receive().await.unwrap(), 1).await;
-    assert_eq!(unwedged("the receipt", receipt).await, Ok(Receipt::Acknowledged));
+    assert_eq!(in_the_end("the receipt", receipt).await, Ok(Receipt::Acknowledged));
 }
 
 #[tokio::test]
@@ -70,7 +67,7 @@ async fn many_waits_for_receipts_hold_up_no_other_request() {
 
     Oracle::default().take(&mut bob.receive().await.unwrap(), 2000).await;
     for receipt in receipts {
-        assert_eq!(unwedged("a receipt", receipt).await, Ok(Receipt::Acknowledged));
+        assert_eq!(in_the_end("a receipt", receipt).await, Ok(Receipt::Acknowledged));
     }
 }
 

@@ -1,21 +1,16 @@
 //! A reader that stops is ended, costs the others nothing, and leaves nothing behind.
 
-use std::{
-    task::{Context, Waker},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use waypost_actors::{Settings, Size, Usage};
 use waypost_client::{Credentials, Lane, Profile, ReceiveOptions, Role};
 use waypost_tests::{
-    Oracle, Relay, small_settings,
-    stopped::StoppedReader,
-    traffic::{assert_stayed_connected, reached, store, unwedged},
+    Oracle, Raw, Relay, assert_stayed_connected, frame, frame_prefix, in_the_end, ready, small_settings,
+    store, until,
 };
 use waypost_transport::{
     ending::Ending,
-    frame::{Attempt, Batch, ClientFrame, Incarnation},
-    message::push_record,
+    frame::{ClientFrame, Incarnation},
 };
 
 /// For devices. Services get a bound that no test reaches.
@@ -39,27 +34,20 @@ async fn with_backlog(relay: &Relay, peer: &str, profile: Profile) -> Credential
 }
 
 /// A session that holds all it can: ack slots, output that is not read, and half an arriving frame.
-async fn burdened(relay: &Relay, credentials: &Credentials, incarnation: Incarnation) -> StoppedReader {
-    let mut reader = StoppedReader::hold(relay, credentials, incarnation).await;
-    let (to, lane, attempt) = (relay.admin.name().clone(), Lane::Normal, Attempt::Fresh);
-    let batch = Batch { to, lane, first: 0, count: 1, oldest: 0, attempt, keys: Vec::new() };
-    let mut payload = Vec::new();
-    push_record(&mut payload, &[], &vec![0; 4 << 20]);
-    let outlet = &mut reader.link.data.outlet;
-    outlet.push(&ClientFrame::Send(batch), payload.into(), None);
-    // One flush hands over only what the stream's window takes.
-    outlet.flush(&mut Context::from_waker(Waker::noop())).unwrap();
-    reached("the session to hold memory", async || {
+async fn burdened(relay: &Relay, credentials: &Credentials, incarnation: Incarnation) -> Raw {
+    let mut reader = Raw::receiver(relay, credentials, incarnation).await;
+    reader.write(Lane::Normal, &frame_prefix(100, 1 << 20)).await;
+    until("the session to hold memory", || {
         let Usage { inbound, outbound, unacknowledged, .. } = relay.node().usage();
         [inbound, outbound, unacknowledged].iter().all(|load| load.count > 0)
-            || reader.link.connection.close_reason().is_some()
+            || reader.connection().close_reason().is_some()
     })
     .await;
     reader
 }
 
 async fn all_is_released(relay: &Relay, after: impl std::fmt::Debug) {
-    reached(&format!("no usage after {after:?}"), async || relay.node().usage() == Usage::default()).await;
+    until(&format!("no usage after {after:?}"), || relay.node().usage() == Usage::default()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -70,13 +58,13 @@ async fn a_reader_that_stops_is_ended_by_the_stall_bound_but_a_full_window_and_i
     let events = [idle.events(), full.events()];
     store(&relay.admin, full.name(), 0..100, 100).await;
     let (_waiting, mut receiver) = (idle.receive().await.unwrap(), full.receive().await.unwrap());
-    while receiver.next_ready().await.unwrap().is_some() {}
+    ready(&mut receiver).await;
 
     let stopped = with_backlog(&relay, "stopped", Profile::Device).await;
     let start = Instant::now();
-    let reader = StoppedReader::hold(&relay, &stopped, Incarnation::random()).await;
-    let reason = unwedged("the stall bound", reader.link.connection.closed()).await;
-    assert!(Ending::Stalled.caused(&reason) && start.elapsed() >= STALL, "{reason}");
+    let reader = Raw::receiver(&relay, &stopped, Incarnation::random()).await;
+    reader.expect_end(Ending::Stalled, "has received nothing for 2s").await;
+    assert!(start.elapsed() >= STALL);
 
     assert!(receiver.next_ready().await.unwrap().is_none());
     idle.peers().await.unwrap();
@@ -88,12 +76,12 @@ async fn a_reader_that_stops_is_ended_by_the_stall_bound_but_a_full_window_and_i
 async fn a_slow_reader_that_still_moves_outlives_the_stall_bound() {
     let relay = Relay::start_with(settings()).await;
     let slow = with_backlog(&relay, "slow", Profile::Device).await;
-    let mut reader = StoppedReader::hold(&relay, &slow, Incarnation::random()).await;
+    let mut reader = Raw::receiver(&relay, &slow, Incarnation::random()).await;
     for _ in 0..BACKLOG {
         tokio::time::sleep(STALL / 6).await;
         reader.read(Lane::Normal).await;
     }
-    assert_eq!(reader.link.connection.close_reason(), None);
+    assert_eq!(reader.connection().close_reason(), None);
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -108,20 +96,22 @@ enum End {
 
 async fn end(relay: &Relay, credentials: &Credentials, ends: &[End]) {
     let incarnation = Incarnation::random();
-    let reader = burdened(relay, credentials, incarnation).await;
+    let mut reader = burdened(relay, credentials, incarnation).await;
     let successor = relay.connect(credentials).await;
     let apply = async |end: &End| match end {
-        End::Disconnect => Ending::Done.close(&reader.link.connection, "done"),
+        End::Disconnect => Ending::Done.close(reader.connection(), "done"),
         End::Kick => drop(relay.admin.kick(&credentials.name).await.unwrap()),
-        End::Replace => drop(StoppedReader::connect(relay, credentials, incarnation).await),
+        End::Replace => drop(Raw::session(relay, credentials, incarnation).await),
         End::Takeover => {
             let nothing = ReceiveOptions { limit: Some(0), ..ReceiveOptions::default() };
             drop(successor.receive_with(nothing).await.unwrap());
         }
     };
     futures_util::future::join_all(ends.iter().map(apply)).await;
-    unwedged("the session to end", reader.link.connection.closed()).await;
     all_is_released(relay, ends).await;
+    // A close can be lost amid data. A client then learns of it from its next heartbeat.
+    reader.write(Lane::Control, &frame(&ClientFrame::Ping, &[])).await;
+    in_the_end("the session to end", reader.connection().closed()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -161,9 +151,9 @@ async fn a_shutdown_releases_everything_alone_or_amid_other_endings() {
         let mut kick = Box::pin(relay.admin.kick(&bob.name));
         if amid_others {
             drop(futures_util::poll!(&mut kick));
-            Ending::Done.close(&reader.link.connection, "done");
+            Ending::Done.close(reader.connection(), "done");
         }
-        unwedged("the shutdown", relay.node().shutdown()).await.unwrap();
+        in_the_end("the shutdown", relay.node().shutdown()).await.unwrap();
         all_is_released(&relay, "a shutdown").await;
     }
 }
@@ -175,7 +165,7 @@ async fn stopped_readers_that_would_fill_the_nodes_memory_leave_enough_for_a_hea
     let mut readers = Vec::new();
     for index in 0..16 {
         let stopped = with_backlog(&relay, &format!("stopped-{index}"), Profile::Service).await;
-        let mut reader = StoppedReader::hold(&relay, &stopped, Incarnation::random()).await;
+        let mut reader = Raw::receiver(&relay, &stopped, Incarnation::random()).await;
         reader.read(Lane::Normal).await;
         readers.push(reader);
     }
@@ -183,7 +173,7 @@ async fn stopped_readers_that_would_fill_the_nodes_memory_leave_enough_for_a_hea
     let bob = relay.peer("bob").await;
     let (mut oracle, mut receiver) = (Oracle::default(), bob.receive().await.unwrap());
     store(&relay.admin, bob.name(), 0..8, 1 << 20).await;
-    unwedged("the healthy reader", oracle.take_all(&mut receiver, 8)).await;
+    in_the_end("the healthy reader", oracle.take_all(&mut receiver, 8)).await;
     assert!(relay.node().usage().outbound.bytes <= MEMORY / 8 * 3);
-    assert!(readers.iter().all(|reader| reader.link.connection.close_reason().is_none()));
+    assert!(readers.iter().all(|reader| reader.connection().close_reason().is_none()));
 }
