@@ -5,7 +5,7 @@
 use std::{io, ops::Range, path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use tokio::runtime;
+use tokio::runtime::Handle;
 use waypost_storage::{
     Damage, Error,
     disk::{Access, Disk, DiskFile},
@@ -13,7 +13,7 @@ use waypost_storage::{
 };
 use waypost_transport::codec;
 
-use super::{Letter, SpoolError};
+use super::Letter;
 use crate::Load;
 
 /// Small, because every turn reads one, and a pile of one message takes one.
@@ -107,12 +107,8 @@ impl Shelf {
         disk: &Arc<dyn Disk>,
         first: u64,
         letters: &[Letter],
-    ) -> Result<Cursor, SpoolError> {
-        // The log's writer gets a runtime of its own: the caller's may shut down during the turn,
-        // and would then neither start the writer nor stop waiting for it.
-        let runtime =
-            runtime::Builder::new_current_thread().build().map_err(SpoolError::at(&disk.path("")))?;
-        runtime.block_on(async {
+    ) -> Result<Cursor, Error> {
+        Handle::current().block_on(async {
             let mut stray = None;
             let log = self.open(disk, self.closed, |replayed| {
                 stray.get_or_insert(replayed.commit);
