@@ -59,7 +59,9 @@ impl<'a> FrameWriter<'a> {
         self.push(&())?;
         self.flush()?;
         self.disk.at(self.name, || {
-            self.file.sync()?;
+            if !crate::m("framesync") {
+                self.file.sync()?;
+            }
             self.disk.rename(&self.temporary, self.name)?;
             self.temporary.clear();
             self.disk.sync_names()

@@ -145,4 +145,6 @@ impl Store {
 }
 
 #[cfg(test)]
+mod golden;
+#[cfg(test)]
 mod tests;

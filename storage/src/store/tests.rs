@@ -1,20 +1,31 @@
 //! Tests that need the store's insides.
 
-use std::sync::Arc;
+use std::{ops::ControlFlow, sync::Arc};
 
+use bytes::Bytes;
 use openraft::{
-    StorageError,
+    RaftSnapshotBuilder, StorageError,
+    storage::RaftStateMachine,
     testing::log::{StoreBuilder, Suite},
 };
 use tempfile::TempDir;
+use waypost_transport::{Lane, Name, Seq, Timestamp, frame::Incarnation};
 
-use super::{Core, GroupId, StoreOptions, machine::Machine, raft::Types, raft_log::RaftLog};
-use crate::{disk::MemoryDisk, log::LogOptions};
+use super::{
+    Core, GroupId, Store, StoreOptions,
+    machine::Machine,
+    raft::{Snapshot, Types},
+    raft_log::RaftLog,
+};
+use crate::{
+    disk::{Access, Disk, MemoryDisk},
+    log::{Location, LogOptions},
+    state::{Command, Intake, OutboxCommand, Proposal},
+};
 
-async fn fresh_core() -> (TempDir, Arc<Core>) {
-    let dir = TempDir::new().unwrap();
-    let options = StoreOptions {
-        disk: Arc::new(MemoryDisk::default()),
+pub(super) fn options(disk: &MemoryDisk, dir: &TempDir) -> StoreOptions {
+    StoreOptions {
+        disk: Arc::new(disk.clone()),
         index_dir: dir.path().join("index"),
         node_id: 0,
         log: LogOptions {
@@ -25,7 +36,12 @@ async fn fresh_core() -> (TempDir, Arc<Core>) {
         },
         checkpoint_bytes: 1 << 20,
         index_cache_bytes: 1 << 20,
-    };
+    }
+}
+
+async fn core_on(disk: &MemoryDisk) -> (TempDir, Arc<Core>) {
+    let dir = TempDir::new().unwrap();
+    let options = options(disk, &dir);
     (dir, Arc::new(crate::blocking(|| Core::open(options)).await.unwrap().0))
 }
 
@@ -33,7 +49,7 @@ struct Fresh;
 
 impl StoreBuilder<Types, RaftLog, Machine, TempDir> for Fresh {
     async fn build(&self) -> Result<(TempDir, RaftLog, Machine), StorageError<Types>> {
-        let (dir, core) = fresh_core().await;
+        let (dir, core) = core_on(&MemoryDisk::default()).await;
         Ok((dir, RaftLog::new(core.clone(), GroupId::DIRECTORY), Machine::new(core, GroupId::DIRECTORY)))
     }
 }
@@ -41,4 +57,92 @@ impl StoreBuilder<Types, RaftLog, Machine, TempDir> for Fresh {
 #[tokio::test]
 async fn passes_the_storage_suite_of_openraft() {
     Suite::test_all(Fresh).await.unwrap();
+}
+
+fn bob() -> Name {
+    "bob".parse().unwrap()
+}
+
+/// A store with one run in bob's outbox for each of `count` messages, the first two acknowledged.
+async fn store_with(disk: &MemoryDisk, dir: &TempDir, sender: &str, count: u64) -> Store {
+    let (store, _) = Store::open(options(disk, dir)).await.unwrap();
+    let group = store.group(GroupId::of(&bob()));
+    for first in 0..count {
+        let intake = Intake {
+            from: sender.parse().unwrap(),
+            incarnation: Incarnation([1; 16]),
+            lane: Lane::Normal,
+            first,
+            oldest: first,
+            count: 1,
+            admitted: 1,
+            stale: false,
+            blockable: true,
+            keys: Vec::new(),
+            at: Timestamp(0),
+        };
+        let (command, body) = (OutboxCommand::Store(intake), Bytes::from(format!("{sender} says {first}")));
+        let proposal = Proposal::new(vec![Command::Outbox(bob(), command)], vec![body.into()]);
+        group.propose(proposal).await.unwrap().await.unwrap();
+        if first % 70 == 69 {
+            store.checkpoint().await.unwrap();
+        }
+    }
+    group.apply(Command::Outbox(bob(), OutboxCommand::Ack((1..3).into()))).await.unwrap();
+    store
+}
+
+fn live(core: &Core) -> Vec<(Seq, Location)> {
+    let (applied, mut live) = (core.replica(GroupId::of(&bob())).applied.lock(), Vec::new());
+    let visit = applied.state.visit_live(&bob(), Lane::Normal, 0, |slice| {
+        live.push((slice.seqs.start, slice.run.body));
+        ControlFlow::Continue(())
+    });
+    visit.map(|()| live).unwrap()
+}
+
+async fn messages(core: &Core) -> Vec<(Seq, Bytes)> {
+    let (seqs, locations): (Vec<_>, _) = live(core).into_iter().unzip();
+    seqs.into_iter().zip(core.log.read(locations).await.unwrap().into_iter().map(Result::unwrap)).collect()
+}
+
+async fn install(from: &Store, on: &Arc<Core>) -> std::io::Result<()> {
+    let id = GroupId::of(&bob());
+    let mut builder = Machine::new(from.core.clone(), id).get_snapshot_builder().await;
+    let Snapshot { meta, snapshot } = builder.build_snapshot().await.unwrap();
+    Machine::new(on.clone(), id).install_snapshot(&meta, snapshot).await
+}
+
+#[tokio::test]
+async fn a_snapshot_brings_its_live_bodies_replaces_what_was_there_and_outlasts_a_power_cut() {
+    let [(source_disk, source_dir), (disk, dir)] =
+        [(); 2].map(|()| (MemoryDisk::default(), TempDir::new().unwrap()));
+    let source = store_with(&source_disk, &source_dir, "alice", 150).await;
+    store_with(&disk, &dir, "dave", 100).await.close().await.unwrap();
+    let (_dir, target) = core_on(&disk).await;
+    install(&source, &target).await.unwrap();
+
+    let expected: Vec<_> = (2..150).map(|n| (n + 1, Bytes::from(format!("alice says {n}")))).collect();
+    assert_eq!(messages(&target).await, expected);
+    assert_eq!(target.live_bytes.load(std::sync::atomic::Ordering::Relaxed), source.live_bytes());
+
+    let (restarted, _) = Store::open(options(&disk.cut_power(0), &dir)).await.unwrap();
+    assert_eq!(messages(&restarted.core).await, expected);
+    assert_eq!(restarted.live_bytes(), source.live_bytes());
+    let share =
+        restarted.group(GroupId::of(&bob())).read(|state| state.share(&bob(), &"dave".parse().unwrap()));
+    assert_eq!(share.unwrap(), Default::default());
+}
+
+#[tokio::test]
+async fn a_snapshot_with_a_damaged_body_is_not_installed() {
+    let (disk, dir) = (MemoryDisk::default(), TempDir::new().unwrap());
+    let source = store_with(&disk, &dir, "alice", 5).await;
+    let at = live(&source.core)[1].1.at;
+    disk.open(&at.segment.to_string(), Access::Write).unwrap().write_at(b"?", at.offset.into()).unwrap();
+
+    let (_dir, target) = core_on(&MemoryDisk::default()).await;
+    let error = install(&source, &target).await.unwrap_err();
+    assert!(error.to_string().contains("lacks some of its bodies"), "{error}");
+    assert_eq!(live(&target), []);
 }
