@@ -59,9 +59,7 @@ impl<'a> FrameWriter<'a> {
         self.push(&())?;
         self.flush()?;
         self.disk.at(self.name, || {
-            if !crate::m("framesync") {
-                self.file.sync()?;
-            }
+            self.file.sync()?;
             self.disk.rename(&self.temporary, self.name)?;
             self.temporary.clear();
             self.disk.sync_names()

@@ -29,9 +29,3 @@ async fn blocking<T: Send + 'static>(
         Err(_) => Err(Error::Closed),
     }
 }
-
-fn m(n: &str) -> bool {
-    static M: std::sync::LazyLock<String> =
-        std::sync::LazyLock::new(|| std::env::var("MUT").unwrap_or_default());
-    *M == n
-}

@@ -119,7 +119,7 @@ impl Log {
             let damage = |problem| disk.damage(&name, location.at.offset.into(), problem);
             read.as_ref().map_err(|error| damage(format!("a body cannot be read: {error}")))?;
             let body = &bytes[(location.at.offset - start.offset) as usize..][..location.len as usize];
-            if !crate::m("crc") && crc32fast::hash(body) != location.checksum {
+            if crc32fast::hash(body) != location.checksum {
                 return Err(damage("a body fails its checksum".into()).into());
             }
             // A slice would keep the whole span in memory.

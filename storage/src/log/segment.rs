@@ -59,7 +59,7 @@ impl Segments {
 
     /// Makes a segment. It gets its name only once its header and length are synced.
     pub(super) fn create(&self, id: SegmentId, size: u32) -> Result<(Box<dyn DiskFile>, Header), Error> {
-        let header = Header { salt: if crate::m("salt") { 0 } else { rand::random() }, size };
+        let header = Header { salt: rand::random(), size };
         let mut blocks = Blocks::default();
         let block = blocks.get(BLOCK);
         let mut fields = &mut block[..];

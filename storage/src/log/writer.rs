@@ -172,10 +172,7 @@ impl Writer {
             .then(|| segments.create(commit.at.segment.next(), commit.segment_size));
         let next = next.transpose()?;
         let bytes = commit.encode(self.salt, &mut self.blocks);
-        if let Err(error) = self
-            .file
-            .write_at(bytes, commit.at.offset.into())
-            .and_then(|()| if crate::m("sync") { Ok(()) } else { self.file.sync() })
+        if let Err(error) = self.file.write_at(bytes, commit.at.offset.into()).and_then(|()| self.file.sync())
         {
             return segments.disk.at(&commit.at.segment.to_string(), || Err(error));
         }

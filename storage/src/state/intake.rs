@@ -69,7 +69,7 @@ impl State {
         }
 
         let mut added_rows = book.close(&mut self.rows);
-        if done > repeats && !crate::m("mark") {
+        if done > repeats {
             let batch = Placed { number: next, count: (done - repeats) as u32, seq: base + repeats };
             self.rows.entry(&mark_key)?.advance(intake, batch);
             added_rows += u64::from(is_new_mark);

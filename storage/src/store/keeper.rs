@@ -66,12 +66,7 @@ impl Keeper {
                     .for_each(|(id, bytes)| *live.entry(*id).or_default() += bytes);
                 Ok(applied.reached.clone())
             })?;
-            let unapplied = core
-                .replica(id)
-                .entries
-                .lock()
-                .commit_after(reached.log_id)
-                .filter(|_| !crate::m("unapplied"));
+            let unapplied = core.replica(id).entries.lock().commit_after(reached.log_id);
             manifest.replay_from =
                 unapplied.map_or(manifest.replay_from, |commit| commit.min(manifest.replay_from));
             manifest.reached.push(reached);
@@ -115,10 +110,8 @@ impl Keeper {
         if let Some((manifest, live)) = self.manifest.as_ref().zip(self.live.as_ref()) {
             let needed_from = core.oldest_unpurged().into_iter().fold(manifest.replay_from, Ord::min).segment;
             let segments = core.log.segments();
-            let mut dead = segments
-                .range(..needed_from)
-                .map(|(id, _)| *id)
-                .filter(|id| crate::m("live") || !live.contains_key(id));
+            let mut dead =
+                segments.range(..needed_from).map(|(id, _)| *id).filter(|id| !live.contains_key(id));
             dead.try_for_each(|id| core.log.retire(id))?;
         }
         let segment = u64::from(core.options.log.segment_bytes);
