@@ -14,8 +14,8 @@ use crate::{
 };
 
 const SEGMENT: u32 = 256 << 10;
-/// The open segment, two spares, and less than one for checkpoints and votes.
-const AT_REST: u64 = 4 * SEGMENT as u64;
+/// The open segment, three spares, and less than one for checkpoints and votes.
+const AT_REST: u64 = 5 * SEGMENT as u64;
 
 struct Story {
     disk: MemoryDisk,
