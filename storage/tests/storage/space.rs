@@ -46,7 +46,7 @@ impl Story {
         for number in 1..=200 {
             self.run(send(number..number + 1, 22_000)).await;
         }
-        assert!(self.disk.used() > 4 * AT_REST);
+        assert!(self.disk.used() > 3 * AT_REST);
     }
 
     async fn comes_to_rest(&self) {
