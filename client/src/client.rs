@@ -18,7 +18,7 @@ use waypost_transport::{
 };
 
 use crate::{
-    Credentials, Error, Event, Name, Options, SizeLimit,
+    Credentials, Error, Event, Name, Options, SizeLimit, Traffic,
     calls::Calls,
     dial::{CONNECT_TIMEOUT, Dialer},
     driver,
@@ -47,6 +47,7 @@ pub(crate) struct Shared {
     pub(crate) sending: Mutex<Sending>,
     pub(crate) receiving: Mutex<Receiving>,
     pub(crate) calls: Mutex<Calls>,
+    pub(crate) traffic: Mutex<Traffic>,
     /// Notified when sends are settled or acknowledgements confirmed.
     pub(crate) progress: Notify,
     pub(crate) events: broadcast::Sender<Event>,
@@ -130,6 +131,7 @@ impl Client {
             sending: Mutex::new(sending),
             receiving: Mutex::default(),
             calls: Mutex::default(),
+            traffic: Mutex::default(),
             progress: Notify::new(),
             events,
             driver: AtomicWaker::new(),
@@ -157,6 +159,11 @@ impl Client {
     /// Whether there is a session now.
     pub fn is_connected(&self) -> bool {
         self.shared().sending.lock().is_online()
+    }
+
+    /// The messages that have crossed its connections so far.
+    pub fn traffic(&self) -> Traffic {
+        *self.shared().traffic.lock()
     }
 
     /// Events from now on. A listener that falls 64 behind misses the oldest.

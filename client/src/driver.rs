@@ -215,7 +215,7 @@ impl<'a> Session<'a> {
         now: Instant,
         Arrival { head, payload, permit }: Arrival<RelayFrame>,
     ) -> Result<(), Hangup> {
-        let Shared { sending, receiving, calls, progress, .. } = &**self.shared;
+        let Shared { sending, receiving, calls, traffic, progress, .. } = &**self.shared;
         match head {
             RelayFrame::Answer(answer) => {
                 sending.lock().answered(now, answer).map_err(Hangup::protocol)?;
@@ -227,6 +227,7 @@ impl<'a> Session<'a> {
             RelayFrame::Drained(turn, count) => receiving.lock().with_hold(turn, |hold| hold.drained(count)),
             RelayFrame::Deliver(turn, run) => {
                 message::check(&payload, run.count).map_err(Hangup::protocol)?;
+                traffic.lock().received += Load::new(run.count.into(), payload.len() as u64);
                 receiving.lock().with_hold(turn, |hold| hold.arrived(self.shared, run, payload, permit));
             }
             RelayFrame::Acked => {
@@ -253,6 +254,9 @@ impl<'a> Session<'a> {
             let Some((frame, payload)) = self.shared.sending.lock().next_frame(lane, round_trip) else {
                 break;
             };
+            if let ClientFrame::Send(batch) = &frame {
+                self.shared.traffic.lock().sent += Load::new(batch.count.into(), payload.len() as u64);
+            }
             let permit = in_flight.try_take(Load::one(payload.len()));
             outlet.push(&frame, payload, permit);
             sent = true;

@@ -35,6 +35,7 @@ mod requests;
 mod sending;
 #[cfg(feature = "spool")]
 pub mod spool;
+mod traffic;
 
 pub use client::Client;
 pub use dial::Network;
@@ -44,6 +45,7 @@ pub use login::{enrol, login};
 pub use options::Options;
 pub use receiving::{Delivery, ReceiveOptions, Receiver};
 pub use sending::{Chain, Message, NotStored, Outcome, Pending};
+pub use traffic::Traffic;
 pub use waypost_transport::{
     Lane, Load, MessageId, Name, Refusal, Seq, Seqs, Timestamp,
     bucket::Rate,
