@@ -7,6 +7,7 @@ pub mod bucket;
 pub mod budget;
 pub mod call;
 pub mod codec;
+mod congestion;
 pub mod credentials;
 pub mod ending;
 pub mod frame;

@@ -13,7 +13,7 @@ use quinn::{Connection, SendStream, WriteError};
 use serde::Serialize;
 use tokio::time::Instant;
 
-use crate::{budget::Permit, codec, ending::Hangup, frame::PREFIX, stall::Stall};
+use crate::{budget::Permit, codec, congestion::Valve, ending::Hangup, frame::PREFIX, stall::Stall};
 
 /// Payloads up to this size are copied in beside their heads, and no chunk is cut smaller.
 const SMALL: usize = 2 << 10;
@@ -30,6 +30,8 @@ pub struct Outlet {
     stream: SendStream,
     staged: Vec<u8>,
     staged_permits: Vec<Permit>,
+    /// What chunks pass first, if anything.
+    valve: Option<Valve>,
     chunks: VecDeque<Bytes>,
     stall: Arc<Mutex<Stall>>,
 }
@@ -56,7 +58,12 @@ impl Outlet {
     /// Writes to `stream`, which belongs to `connection`.
     pub fn new(connection: Connection, stream: SendStream) -> Self {
         let (staged, staged_permits, chunks, stall) = Default::default();
-        Self { connection, stream, staged, staged_permits, chunks, stall }
+        Self { connection, stream, staged, staged_permits, valve: None, chunks, stall }
+    }
+
+    /// For a data stream under the controller that goes with a [`Valve`].
+    pub(crate) fn fit_valve(&mut self) {
+        self.valve = Some(Valve::new());
     }
 
     /// The stall clock of what has been flushed.
@@ -67,7 +74,8 @@ impl Outlet {
     /// About what the link carries in one round trip. Frames cut to this size keep a slow link
     /// responsive and cost a fast one nothing.
     pub fn round_trip_bytes(&self) -> u64 {
-        self.connection.stats().path.cwnd
+        let path = self.connection.stats().path;
+        if self.valve.is_some() { Valve::window(&path) } else { path.cwnd }
     }
 
     /// Queues a frame.
@@ -91,6 +99,9 @@ impl Outlet {
     /// Hands QUIC all that it will take, and has `cx` woken when it would take more.
     pub fn flush(&mut self, cx: &mut Context) -> Result<(), Hangup> {
         self.seal();
+        if let Some(valve) = self.valve.as_mut().filter(|valve| !valve.waiting.is_empty()) {
+            valve.release(&self.connection.stats().path, cx.waker(), &mut self.chunks);
+        }
         while !self.chunks.is_empty() {
             let written = pin!(self.stream.write_chunks(self.chunks.as_mut_slices().0)).poll(cx);
             match written {
@@ -107,10 +118,14 @@ impl Outlet {
     pub async fn say(&mut self, head: &impl Serialize) -> Result<(), Hangup> {
         self.push(head, Bytes::new(), None);
         std::future::poll_fn(|cx| match self.flush(cx) {
-            Ok(()) if !self.chunks.is_empty() => Poll::Pending,
+            Ok(()) if !self.is_flushed() => Poll::Pending,
             done => Poll::Ready(done),
         })
         .await
+    }
+
+    fn is_flushed(&self) -> bool {
+        self.chunks.is_empty() && self.valve.as_ref().is_none_or(|valve| valve.waiting.is_empty())
     }
 
     fn seal(&mut self) {
@@ -128,14 +143,11 @@ impl Outlet {
             ..=SMALL => SMALL,
             _ => (self.round_trip_bytes() as usize / 2).clamp(SMALL, LARGEST_CHUNK),
         };
+        let chunks = self.valve.as_mut().map_or(&mut self.chunks, |valve| &mut valve.waiting);
         while !bytes.is_empty() {
             let part = bytes.split_to(size.min(bytes.len()));
             let _permits = if bytes.is_empty() { std::mem::take(&mut permits) } else { Vec::new() };
-            self.chunks.push_back(Bytes::from_owner(Chunk {
-                bytes: part,
-                stall: self.stall.clone(),
-                _permits,
-            }));
+            chunks.push_back(Bytes::from_owner(Chunk { bytes: part, stall: self.stall.clone(), _permits }));
         }
     }
 }

@@ -10,7 +10,10 @@ use quinn::{
 use quinn_proto::HashedConnectionIdGenerator;
 use socket2::{Domain, Socket, Type};
 
-use crate::{Load, budget::Budget, ending::Hangup, inlet::Inlet, outlet::Outlet, secret::Fingerprint};
+use crate::{
+    Load, budget::Budget, congestion::ShortQueue, ending::Hangup, inlet::Inlet, outlet::Outlet,
+    secret::Fingerprint,
+};
 
 /// What QUIC buffers for a stream that is not being read.
 const STREAM_WINDOW: u32 = 2 << 20;
@@ -45,6 +48,10 @@ pub fn endpoint(socket: UdpSocket, seed: Fingerprint) -> io::Result<Endpoint> {
     Endpoint::new_with_abstract_socket(config, None, socket, Arc::new(TokioRuntime))
 }
 
+fn is_loopback(remote: SocketAddr) -> bool {
+    remote.ip().to_canonical().is_loopback()
+}
+
 /// The settings for a connection to `remote`.
 pub fn transport(remote: SocketAddr) -> Arc<TransportConfig> {
     let mut config = TransportConfig::default();
@@ -58,10 +65,12 @@ pub fn transport(remote: SocketAddr) -> Arc<TransportConfig> {
         // A full send window would block control too. Permits bound what is buffered instead.
         .send_window(u64::MAX)
         .max_idle_timeout(Some(IDLE_BACKSTOP.try_into().expect("within QUIC's bounds")));
-    if remote.ip().to_canonical().is_loopback() {
+    if is_loopback(remote) {
         let mut discovery = MtuDiscoveryConfig::default();
         discovery.upper_bound(LOOPBACK_MTU);
         config.mtu_discovery_config(Some(discovery)).initial_rtt(Duration::from_millis(20));
+    } else {
+        config.congestion_controller_factory(Arc::new(ShortQueue));
     }
     Arc::new(config)
 }
@@ -108,7 +117,11 @@ impl Link {
             inlet: Inlet::new(receive, Budget::new(Load::new(1, u64::MAX)), 0),
             outlet: Outlet::new(connection.clone(), send),
         };
-        Self { data: channel(data), control: channel(control), connection }
+        let mut data = channel(data);
+        if !is_loopback(connection.remote_address()) {
+            data.outlet.fit_valve();
+        }
+        Self { data, control: channel(control), connection }
     }
 
     /// The stream that carries `lane`'s messages.
