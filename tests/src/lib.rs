@@ -8,6 +8,7 @@ mod oracle;
 mod patience;
 mod raw;
 mod relay;
+pub mod sim;
 mod traffic;
 
 pub use crowd::Crowd;
