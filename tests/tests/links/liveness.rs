@@ -94,10 +94,9 @@ async fn both_sides_notice_a_link_that_is_dead_one_way_or_both() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_changed_address_is_followed_without_a_new_session() {
-    let world = World::start().await;
-    let mut peer = world.peer("far", Profile::Device, Shape::BAD).await;
+/// Changes a device's port or whole address 40 times, and gives a message `limit` after each.
+async fn roam(world: &World, shape: Shape, limit: Duration) -> Peer {
+    let peer = world.patient_device("far", shape).await;
     let (mut receiver, mut oracle) = (peer.client.receive().await.unwrap(), Oracle::default());
     for number in 0..40 {
         sleep(seconds(number % 7)).await;
@@ -109,9 +108,23 @@ async fn a_changed_address_is_followed_without_a_new_session() {
         // A peer that only receives is found again by its next heartbeat.
         let sender = if number % 4 < 2 { &peer.client } else { &world.relay.admin };
         let turn = number / 4 * 2 + number % 2;
-        within(seconds(55), "a message", pass(sender, &peer, &mut receiver, &mut oracle, turn)).await;
-        peer.assert_unbroken();
+        within(limit, "a message", pass(sender, &peer, &mut receiver, &mut oracle, turn)).await;
     }
+    peer
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_changed_address_is_followed_without_a_new_session() {
+    let limit = Settings::default().device.heartbeat + seconds(10);
+    roam(&World::start().await, Shape { loss: 0.0, ..Shape::BAD }, limit).await.assert_unbroken();
+}
+
+/// When the client's answer to the relay's path challenge is lost, quinn may use up all that it can
+/// send to an unproven address on MTU probes. The stall clock is then the way out.
+#[tokio::test(start_paused = true)]
+async fn a_changed_address_on_a_lossy_link_loses_no_message() {
+    let ProfileSettings { heartbeat, stall, connect, .. } = Settings::default().device;
+    roam(&World::start().await, Shape::BAD, heartbeat + stall + 2 * connect).await;
 }
 
 #[tokio::test(start_paused = true)]
