@@ -153,6 +153,8 @@ impl From<Hangup> for Error {
 /// Closes a connection and lets its task send the packet that says so, which a process about to
 /// exit would otherwise never send. QUIC's own drain would add 100 ms to every command.
 pub(crate) async fn hang_up(connection: &Connection) {
+    // quinn holds a close back with whatever frames are pending, so those go first.
+    tokio::task::yield_now().await;
     let sent = || connection.stats().udp_tx.datagrams;
     let before = sent();
     Ending::Done.close(connection, "the client is done");

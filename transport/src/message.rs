@@ -157,11 +157,13 @@ pub fn encode_headers(headers: &Headers) -> Vec<u8> {
 }
 
 /// The bytes that a message takes in a payload, and counts for against every limit.
+#[inline]
 pub fn record_size(headers: usize, body: usize) -> usize {
     4 + if headers == 0 { 0 } else { 4 + headers } + body
 }
 
 /// Appends a record. `headers` come from [`encode_headers`].
+#[inline]
 pub fn push_record(payload: &mut Vec<u8>, headers: &[u8], body: &[u8]) {
     if headers.is_empty() {
         payload.extend_from_slice(&(body.len() as u32).to_le_bytes());
@@ -186,6 +188,7 @@ pub struct Record {
 
 impl Record {
     /// The record that starts at `start`, if a whole one does.
+    #[inline]
     pub fn at(payload: &[u8], start: usize) -> Option<Self> {
         let word = |at: usize| Some(u32::from_le_bytes(*payload.get(at..)?.first_chunk()?));
         let first = word(start)?;
@@ -198,6 +201,7 @@ impl Record {
     }
 
     /// The bytes it takes.
+    #[inline]
     pub fn size(&self) -> usize {
         self.body.end - self.start
     }
@@ -213,6 +217,7 @@ impl Record {
 }
 
 /// The whole records of a payload, in order.
+#[inline]
 pub fn records(payload: &[u8]) -> impl Iterator<Item = Record> {
     std::iter::successors(Record::at(payload, 0), |record| Record::at(payload, record.body.end))
 }
@@ -238,7 +243,9 @@ pub fn count_within(payload: &[u8], limit: SizeLimit) -> u32 {
 pub fn check(payload: &[u8], count: u32) -> Result<(), Malformed> {
     let mut found = Load::ZERO;
     for record in records(payload) {
-        record.decode_headers(payload)?;
+        if !record.headers.is_empty() {
+            record.decode_headers(payload)?;
+        }
         found += Load::one(record.size());
     }
     if count == 0 || found != Load::new(count.into(), payload.len() as u64) {

@@ -5,7 +5,7 @@ use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 use aws_lc_rs::hmac;
 use quinn::{
     AsyncUdpSocket, Connection, Endpoint, EndpointConfig, MtuDiscoveryConfig, Runtime, TokioRuntime,
-    TransportConfig,
+    TransportConfig, congestion::CubicConfig,
 };
 use quinn_proto::HashedConnectionIdGenerator;
 use socket2::{Domain, Socket, Type};
@@ -21,6 +21,7 @@ const STREAM_WINDOW: u32 = 2 << 20;
 pub const DATA_IN_FLIGHT: Load = Load::new(4096, 2 << 20);
 /// quinn sends ten packets at a time, and the ten must fit one 64 KiB UDP send.
 const LOOPBACK_MTU: u16 = 6500;
+const LOOPBACK_WINDOW: u64 = 20 * LOOPBACK_MTU as u64;
 /// Heartbeats and stall clocks end dead connections well before this.
 pub const IDLE_BACKSTOP: Duration = Duration::from_secs(3600);
 
@@ -69,6 +70,10 @@ pub fn transport(remote: SocketAddr) -> Arc<TransportConfig> {
         let mut discovery = MtuDiscoveryConfig::default();
         discovery.upper_bound(LOOPBACK_MTU);
         config.mtu_discovery_config(Some(discovery)).initial_rtt(Duration::from_millis(20));
+        // The usual first window is two such packets. With it full, even a close would not be sent.
+        let mut congestion = CubicConfig::default();
+        congestion.initial_window(LOOPBACK_WINDOW);
+        config.congestion_controller_factory(Arc::new(congestion));
     } else {
         config.congestion_controller_factory(Arc::new(ShortQueue));
     }

@@ -1,11 +1,9 @@
 //! All of a client's unconfirmed messages: their windows, deadlines and turns on the link.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    time::Duration,
-};
+use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use tokio::{sync::broadcast, time::Instant};
 use waypost_transport::{
     codec::Malformed,
