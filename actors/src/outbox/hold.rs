@@ -93,6 +93,10 @@ impl Holds {
     }
 
     pub(super) fn claim(&mut self, desk: &mut Desk, claimant: Claimant, permit: Permit) {
+        // A late claim from a replaced session must not unseat its successor.
+        if claimant.is_gone() {
+            return claimant.dismiss(None, permit);
+        }
         if self
             .seat
             .as_ref()
@@ -179,11 +183,7 @@ impl Holds {
             }
         }
         for (claimant, permit) in std::mem::take(&mut self.standby) {
-            if claimant.is_gone() {
-                claimant.dismiss(None, permit);
-            } else {
-                self.claim(desk, claimant, permit);
-            }
+            self.claim(desk, claimant, permit);
         }
         Ok(())
     }

@@ -25,7 +25,7 @@ fn it_clears_what_an_interrupted_run_left_but_no_one_elses_message() {
 
     relay.run("alice", "send bench-recipient-1 mine").ok();
     relay.admin("bench --count 10").fails(1, "is from alice");
-    assert_eq!(relay.admin("recv --as bench-recipient-1 --wait 0s --takeover").ok().text(), "mine\n");
+    assert_eq!(relay.admin("recv --as bench-recipient-1 --wait 0s").ok().text(), "mine\n");
 }
 
 #[test]
