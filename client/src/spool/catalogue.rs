@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use waypost_transport::frame::MEMORY_SPAN;
 
 use super::shelf::{Cursor, Place, Shelf};
-use crate::{Key, Lane, Load, Name, Timestamp};
+use crate::{Lane, Load, Name, Timestamp};
 
 /// Allows for clocks that disagree about when a relay forgets, and for the time that a round takes.
 const DOUBT_MARGIN: Duration = Duration::from_secs(3600);
@@ -62,17 +62,9 @@ impl fmt::Display for Reason {
     }
 }
 
-/// Random, so that a wiped spool's messages are never taken for its predecessor's.
+/// Random, so that a process notices when its spool was wiped under it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct SpoolId(u64);
-
-impl SpoolId {
-    /// The key of a message that has none of its own. Lanes count apart, and share the relay's keys.
-    pub(super) fn key(self, lane: Lane, number: u64) -> Key {
-        let lane = if lane == Lane::Control { "control:" } else { "" };
-        format!("{:016x}:{lane}{number}", self.0).try_into().expect("a short key")
-    }
-}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Catalogue {

@@ -65,7 +65,7 @@ impl Courier {
             };
         let (began, mut chain, mut pending) = (Instant::now(), self.client.chain(&pile.to), Vec::new());
         for (letter, place) in page.letters.into_iter().zip(&page.places) {
-            let key = letter.key.unwrap_or_else(|| folder.id.key(pile.lane, place.after.number));
+            let key = letter.key.unwrap_or_else(|| place.key());
             let message = Message::new(&letter.body).headers(&letter.headers).lane(pile.lane).key(key);
             pending.push(chain.send(message).await);
         }

@@ -1,9 +1,11 @@
 //! One pile's log. Each pile has its own, so one that is stuck pins no space of the others.
 //!
-//! A record is a message's number, as a little-endian `u64`, and the encoded [`Letter`].
+//! A record is a message's number and its append's stamp, as little-endian `u64`s, and the encoded
+//! [`Letter`].
 
 use std::{io, ops::Range, path::PathBuf, sync::Arc};
 
+use bytes::Buf;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use waypost_storage::{
@@ -14,12 +16,12 @@ use waypost_storage::{
 use waypost_transport::codec;
 
 use super::Letter;
-use crate::Load;
+use crate::{Key, Load};
 
 /// Small, because every turn reads one, and a pile of one message takes one.
 const SEGMENT_BYTES: u32 = 1 << 20;
 /// More than a record and its framing take beyond what the message counts for.
-const RECORD_OVERHEAD: u64 = 24;
+const RECORD_OVERHEAD: u64 = 32;
 const PREFIX: &str = "pile-";
 
 /// The most disk that appending `load` takes. Large messages can leave half of each segment unused.
@@ -44,6 +46,16 @@ pub(super) struct Cursor {
 pub(super) struct Place {
     pub(super) after: Cursor,
     pub(super) load: Load,
+    /// Random for each append, so that a spool that was wiped, copied or restored never gives a
+    /// new message the key of an old one.
+    stamp: u64,
+}
+
+impl Place {
+    /// The key of a message that has none of its own.
+    pub(super) fn key(&self) -> Key {
+        format!("{:016x}:{}", self.stamp, self.after.number).try_into().expect("a short key")
+    }
 }
 
 /// Consecutive messages, and the place of each.
@@ -116,10 +128,10 @@ impl Shelf {
             })?;
             let start = log.latest_commit();
             self.voids.extend(stray.map(|stray| stray..start));
-            let mut record = Vec::new();
+            let (mut record, stamp) = (Vec::new(), rand::random::<u64>());
             for (number, letter) in (first..).zip(letters) {
                 record.clear();
-                record.extend(number.to_le_bytes());
+                record.extend([number, stamp].map(u64::to_le_bytes).as_flattened());
                 codec::encode_into(letter, &mut record);
                 log.append(&record, &[])?;
             }
@@ -138,22 +150,21 @@ impl Shelf {
         };
         let (mut page, mut taken) = (Page::default(), Load::ZERO);
         // The replay is ended early with `Closed`, and a log that fails to open writes nothing.
-        let opened = self.open(disk, Some(from.commit), |Replayed { commit, record, .. }| {
+        let opened = self.open(disk, Some(from.commit), |Replayed { commit, mut record, .. }| {
             let expected = from.number + taken.count;
-            let letter: Letter =
-                match record.split_first_chunk().map(|(n, rest)| (u64::from_le_bytes(*n), rest)) {
-                    _ if self.voids.iter().any(|void| void.contains(&commit)) => return Ok(()),
-                    Some((number, _)) if number < from.number => return Ok(()),
-                    Some((number, rest)) if number == expected => {
-                        codec::decode_stored(rest).map_err(|error| damage(commit, error.to_string()))?
-                    }
-                    _ => return Err(damage(commit, format!("message {expected} is not in its place"))),
-                };
+            let (letter, stamp): (Letter, _) = match (record.try_get_u64_le(), record.try_get_u64_le()) {
+                _ if self.voids.iter().any(|void| void.contains(&commit)) => return Ok(()),
+                (Ok(number), _) if number < from.number => return Ok(()),
+                (Ok(number), Ok(stamp)) if number == expected => {
+                    (codec::decode_stored(record).map_err(|error| damage(commit, error.to_string()))?, stamp)
+                }
+                _ => return Err(damage(commit, format!("message {expected} is not in its place"))),
+            };
             let load = letter.load();
             taken += load;
             if taken.fits(most) || taken.count == 1 {
                 page.letters.push(letter);
-                page.places.push(Place { after: Cursor { commit, number: expected + 1 }, load });
+                page.places.push(Place { after: Cursor { commit, number: expected + 1 }, load, stamp });
             }
             if taken.count < most.count && taken.bytes < most.bytes { Ok(()) } else { Err(Error::Closed) }
         });

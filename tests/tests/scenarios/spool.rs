@@ -113,6 +113,23 @@ async fn set_flow(relay: &Relay, peer: &str, flow: Flow) {
     relay.admin.edit_peer(&name(peer), PeerEdit { flow: Some(flow), ..PeerEdit::default() }).await.unwrap();
 }
 
+#[tokio::test]
+async fn new_messages_of_a_spool_restored_from_a_backup_are_not_taken_for_old_ones() {
+    let (relay, mut device) = (Relay::start().await, Device::new());
+    let (alice, bob) = (alice(&relay).await, relay.peer("bob").await);
+    put(&device.open().await, "bob", letters(0..5, 8)).await;
+    let backup = device.disk.cut_power(0);
+    let spool = device.after_power_cut(0).await;
+    put(&spool, "bob", letters(5..10, 8)).await;
+    drain(&spool, &alice).await.unwrap();
+
+    device.disk = backup;
+    let restored = device.open().await;
+    put(&restored, "bob", letters(10..15, 8)).await;
+    drain(&restored, &alice).await.unwrap();
+    Oracle::default().take_all(&mut bob.receive().await.unwrap(), 15).await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn seventy_two_thousand_queued_offline_arrive_in_order_after_a_restart_while_more_are_sent() {
     let (mut relay, mut device) = (Relay::start().await, Device::new());
