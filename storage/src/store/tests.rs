@@ -4,9 +4,12 @@ use std::{ops::ControlFlow, sync::Arc};
 
 use bytes::Bytes;
 use openraft::{
-    RaftSnapshotBuilder, StorageError,
-    storage::RaftStateMachine,
-    testing::log::{StoreBuilder, Suite},
+    RaftLogReader, RaftSnapshotBuilder, StorageError,
+    storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine},
+    testing::{
+        blank_ent,
+        log::{StoreBuilder, Suite},
+    },
 };
 use tempfile::TempDir;
 use waypost_transport::{Lane, Name, Seq, Timestamp, frame::Incarnation};
@@ -14,7 +17,7 @@ use waypost_transport::{Lane, Name, Seq, Timestamp, frame::Incarnation};
 use super::{
     Core, GroupId, Store, StoreOptions,
     machine::Machine,
-    raft::{Snapshot, Types},
+    raft::{Snapshot, Types, Vote},
     raft_log::RaftLog,
 };
 use crate::{
@@ -145,4 +148,19 @@ async fn a_snapshot_with_a_damaged_body_is_not_installed() {
     let error = install(&source, &target).await.unwrap_err();
     assert!(error.to_string().contains("lacks some of its bodies"), "{error}");
     assert_eq!(live(&target), []);
+}
+
+#[tokio::test]
+async fn a_checkpoint_keeps_entries_that_are_logged_and_not_yet_applied() {
+    let disk = MemoryDisk::default();
+    let (_dir, core) = core_on(&disk).await;
+    let mut log = RaftLog::new(core.clone(), GroupId::DIRECTORY);
+    log.save_vote(&Vote::new(1, 0)).await.unwrap();
+    for index in 0..3 {
+        log.blocking_append([blank_ent::<Types>(1, 0, index)]).await.unwrap();
+    }
+    crate::blocking(move || core.with_keeper(|keeper| keeper.checkpoint(&core))).await.unwrap();
+
+    let (_dir, core) = core_on(&disk.cut_power(0)).await;
+    assert_eq!(RaftLog::new(core, GroupId::DIRECTORY).try_get_log_entries(..).await.unwrap().len(), 3);
 }
