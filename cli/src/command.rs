@@ -72,12 +72,21 @@ enum Command {
 }
 
 impl Command {
-    /// One connection is fastest on one thread, which also starts soonest.
+    /// One connection is fastest on one thread, which also starts soonest. A node leaves a core to
+    /// its log writer and the kernel: a worker too many only adds wake-ups to each message's way.
     fn runtime(&self) -> runtime::Builder {
-        match self {
-            Self::Serve(_) | Self::Demo | Self::Bench(_) => runtime::Builder::new_multi_thread(),
-            _ => runtime::Builder::new_current_thread(),
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let workers = match self {
+            Self::Serve(_) => cores - 1,
+            Self::Demo | Self::Bench(_) => cores,
+            _ => 1,
+        };
+        if workers <= 1 {
+            return runtime::Builder::new_current_thread();
         }
+        let mut builder = runtime::Builder::new_multi_thread();
+        builder.worker_threads(workers);
+        builder
     }
 
     async fn run(self, context: &Context) -> Result<()> {

@@ -18,8 +18,10 @@ use crate::{
     mailbox::Fault,
 };
 
-/// Free disk and swept keys come with no event, so a wait for them looks this often.
-const RECHECK: Duration = Duration::from_secs(1);
+/// Disk that others free comes with no event, so a wait for it looks this often.
+const DISK_RECHECK: Duration = Duration::from_secs(1);
+/// Likewise for keys that were swept, and for waiters who have gone.
+const RECHECK: Duration = Duration::from_secs(60);
 
 /// A batch that was proposed.
 pub(crate) struct Admitted {
@@ -190,6 +192,7 @@ impl Intakes {
                         }
                         (Refusal::RelayFull, _) => {
                             desk.site.await_relief(cx.waker());
+                            due = due.min(now + DISK_RECHECK);
                             self.prompted = true;
                         }
                         _ => {}
