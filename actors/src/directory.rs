@@ -148,7 +148,7 @@ async fn answer(
             Ok(Ok(Response::Peers(found.transpose()?.flatten().into_iter().collect(), None)))
         }
         SetStatus(status) if status.line.len() > Status::MAX_LINE => Ok(Err(Denial::StatusTooLong)),
-        SetStatus(_) if line.buckets.statuses.lock().take(Instant::now(), Rate::STATUS, 1) == 0 => {
+        SetStatus(_) if line.allowance.statuses.lock().take(Instant::now(), Rate::STATUS, 1) == 0 => {
             Ok(Err(Denial::RateLimited))
         }
         SetStatus(status) => {

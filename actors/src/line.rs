@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use waypost_storage::state::{Peer, Policy};
 use waypost_transport::{
-    Lane, Name,
+    Lane, Load, Name,
     bucket::{Bucket, Rate},
     budget::{Budget, Permit},
     ending::{Ending, Hangup},
@@ -37,11 +37,21 @@ impl Rights {
     }
 }
 
-/// A peer's buckets. All its sessions share them, and they outlast each.
-#[derive(Default)]
-pub(crate) struct Buckets {
+/// What a peer may have in the node that is not yet on disk: the largest default message, and room
+/// beside it. Past that its sessions stop reading, and QUIC's flow control does the rest.
+const CREDIT: Load = Load::new(4096, 9 << 20);
+
+/// What all of a peer's sessions share, so that more connections gain it nothing. It outlasts each.
+pub(crate) struct Allowance {
+    pub(crate) credit: Budget,
     pub(crate) sends: Mutex<Bucket>,
     pub(crate) statuses: Mutex<Bucket>,
+}
+
+impl Allowance {
+    pub(crate) fn new(inbound: &Budget) -> Self {
+        Self { credit: inbound.share(CREDIT), sends: Mutex::default(), statuses: Mutex::default() }
+    }
 }
 
 pub(crate) struct Line {
@@ -51,7 +61,7 @@ pub(crate) struct Line {
     pub(crate) mailbox: Mailbox<ToSession>,
     /// Kept up to date by the directory.
     pub(crate) rights: Mutex<Rights>,
-    pub(crate) buckets: Arc<Buckets>,
+    pub(crate) allowance: Arc<Allowance>,
     /// Deliveries that the peer has yet to get, by lane.
     pub(crate) outbound: [Budget; 2],
     /// The first reason given for the session to end.

@@ -99,6 +99,11 @@ impl Listener {
                 if name != certified && certified != Name::admin() {
                     return Err(denied("only the administrator may act as another peer"));
                 }
+                let most = self.site.settings().max_connections_per_peer;
+                if self.site.grounds.roster.others(&name, incarnation) >= most {
+                    let detail = format!("{name} already has {most} connections, which is the limit");
+                    return Err(Hangup::Local(Ending::Restart, detail));
+                }
                 let revision = self.site.revision();
                 let record = self.site.peer(&name).map_err(restarting)?;
                 let record = record.ok_or_else(|| denied(format!("no peer is named {name}")))?;

@@ -3,15 +3,15 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use waypost_transport::{Name, Timestamp, ending::Ending, frame::Incarnation};
+use waypost_transport::{Name, Timestamp, budget::Budget, ending::Ending, frame::Incarnation};
 
-use crate::line::{Buckets, Line};
+use crate::line::{Allowance, Line};
 
 /// Kept for every peer that has connected since the node started.
 #[derive(Default)]
 struct Presence {
     lines: HashMap<Incarnation, Arc<Line>>,
-    buckets: Arc<Buckets>,
+    allowance: Option<Arc<Allowance>>,
     left: Option<Timestamp>,
 }
 
@@ -19,8 +19,17 @@ struct Presence {
 pub(crate) struct Roster(Mutex<HashMap<Name, Presence>>);
 
 impl Roster {
-    pub(crate) fn buckets(&self, name: &Name) -> Arc<Buckets> {
-        self.0.lock().entry(name.clone()).or_default().buckets.clone()
+    pub(crate) fn allowance(&self, name: &Name, inbound: &Budget) -> Arc<Allowance> {
+        let mut roster = self.0.lock();
+        let allowance = &mut roster.entry(name.clone()).or_default().allowance;
+        allowance.get_or_insert_with(|| Arc::new(Allowance::new(inbound))).clone()
+    }
+
+    /// How many sessions a peer has besides any of this client's.
+    pub(crate) fn others(&self, name: &Name, own: Incarnation) -> usize {
+        let others =
+            |presence: &Presence| presence.lines.len() - usize::from(presence.lines.contains_key(&own));
+        self.0.lock().get(name).map_or(0, others)
     }
 
     /// A client has one session: its new one ends the old.

@@ -67,6 +67,8 @@ pub struct Settings {
     pub unacknowledged_messages: u64,
     /// The most connections.
     pub max_connections: usize,
+    /// The most under one name, so that no peer can take them all.
+    pub max_connections_per_peer: usize,
     /// The size of a log file, and so the step in which disk is taken and given back.
     pub segment: Size,
     /// The most log between checkpoints, and so what a start after a crash reads.
@@ -131,6 +133,7 @@ impl Default for Settings {
             memory: Size(512 * MIB),
             unacknowledged_messages: 4_000_000,
             max_connections: 20_000,
+            max_connections_per_peer: 1000,
             segment: Size(32 * MIB),
             checkpoint: Size(128 * MIB),
             index_cache: Size(8 * MIB),
@@ -195,6 +198,7 @@ impl Settings {
         count("control_messages", self.control_messages, 1)?;
         count("unacknowledged_messages", self.unacknowledged_messages, 2)?;
         count("max_connections", self.max_connections as u64, 1)?;
+        count("max_connections_per_peer", self.max_connections_per_peer as u64, 1)?;
         time("outbox_idle", self.outbox_idle, instant, "")?;
         for kind in [Profile::Service, Profile::Agent, Profile::Device] {
             let (profile, key) = (self.profile(kind), |name| format!("{kind}.{name}"));

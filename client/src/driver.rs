@@ -245,8 +245,8 @@ impl<'a> Session<'a> {
         if !self.shared.sending.lock().has_work(lane) {
             return false;
         }
-        let (in_flight, outlet) = (&self.in_flight[lane as usize], &mut self.link.lane(lane).outlet);
-        let round_trip = outlet.round_trip_bytes();
+        let in_flight = &self.in_flight[lane as usize];
+        let round_trip = self.link.lane(lane).outlet.round_trip_bytes();
         let is_open =
             |room: Load| room.count > 0 && room.bytes > 0 && in_flight.used().bytes < 4 * round_trip;
         let mut sent = false;
@@ -254,11 +254,13 @@ impl<'a> Session<'a> {
             let Some((frame, payload)) = self.shared.sending.lock().next_frame(lane, round_trip) else {
                 break;
             };
-            if let ClientFrame::Send(batch) = &frame {
-                self.shared.traffic.lock().sent += Load::new(batch.count.into(), payload.len() as u64);
-            }
+            let ClientFrame::Send(batch) = &frame else {
+                self.link.control.outlet.push(&frame, payload, None);
+                continue;
+            };
+            self.shared.traffic.lock().sent += Load::new(batch.count.into(), payload.len() as u64);
             let permit = in_flight.try_take(Load::one(payload.len()));
-            outlet.push(&frame, payload, permit);
+            self.link.lane(lane).outlet.push(&frame, payload, permit);
             sent = true;
         }
         // Looking at a message can end it: the relay's size limit may have changed.

@@ -54,7 +54,7 @@ impl Incarnation {
 }
 
 /// Numbers the receivers that one client opens, one after another.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Turn(pub u64);
 
 /// A client's first frame.

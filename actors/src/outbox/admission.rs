@@ -6,6 +6,7 @@ use tokio::time::Instant;
 use waypost_storage::{Error, admission::Usage};
 use waypost_transport::{
     Lane, Load, Name, Refusal,
+    bucket::Rate,
     budget::{Budget, Permit},
     message::{self, Record, SizeLimit},
     peer::Flow,
@@ -23,6 +24,8 @@ pub(super) struct Limits {
     size: SizeLimit,
     /// The outbox's cap, which no larger message can ever fit.
     cap: Load,
+    /// The rate at which what gets in takes the sender's tokens.
+    pub(super) rate: Option<Rate>,
 }
 
 impl Limits {
@@ -94,26 +97,33 @@ impl Admission {
         let above = |floor: u64| bytes(space.free.saturating_sub(floor + node_proposed));
         let size = settings.size_limit().on(lane);
 
-        if lane == Lane::Control {
-            let cap = Load::new(settings.control_messages, u64::MAX);
+        let unhindered = |allowed: bool, outbox: Load, floor: u64| {
             let rooms = [
-                (Refusal::Forbidden, all_if(rights.is_operator())),
+                (Refusal::Forbidden, all_if(allowed)),
                 (Refusal::Paused, Load::UNLIMITED),
-                (Refusal::OutboxFull, cap.left_after(total)),
-                (Refusal::RelayFull, above(settings.min_free.0 / 2)),
+                (Refusal::OutboxFull, outbox),
+                (Refusal::RelayFull, above(floor)),
                 (Refusal::RateLimited, Load::UNLIMITED),
             ];
-            return Ok(Limits { rooms, size, cap });
+            Ok(Limits { rooms, size, cap: Load::UNLIMITED, rate: None })
+        };
+        let may_be_remembered = all_if(share.remembered < settings.outbox_messages.max(MIN_REMEMBERED));
+        if lane == Lane::Control {
+            let room = Load::new(settings.control_messages, u64::MAX).left_after(total);
+            return unhindered(rights.is_operator(), room, settings.min_free.0 / 2);
+        }
+        if share.blocked && !rights.is_operator() {
+            // Refused for now, these would be sent again after the block, and then delivered.
+            return unhindered(rights.may_send_to(&desk.peer), may_be_remembered, settings.min_free.0);
         }
         let cap = desk.peer.max_backlog(settings.outbox_cap());
         let own = share.load + self.by_sender.get(&line.name).map_or(Load::ZERO, Budget::used);
-        let may_be_remembered = all_if(share.remembered < settings.outbox_messages.max(MIN_REMEMBERED));
         let node = Usage {
             limit: bytes(settings.node_bytes.map_or(space.usable / 5 * 4, |size| size.0)),
             total: Load::new(0, site.store.live_bytes() + node_proposed),
             own: Load::new(0, total.bytes),
         };
-        let tokens = rights.rate.map_or(u64::MAX, |rate| line.buckets.sends.lock().available(now, rate));
+        let tokens = rights.rate.map_or(u64::MAX, |rate| line.allowance.sends.lock().available(now, rate));
         let rooms = [
             (Refusal::Forbidden, all_if(rights.may_send_to(&desk.peer))),
             (Refusal::Paused, all_if(desk.flow() != Flow::Refusing)),
@@ -121,7 +131,7 @@ impl Admission {
             (Refusal::RelayFull, node.room(next_bytes).min(above(settings.min_free.0))),
             (Refusal::RateLimited, Load::new(tokens, u64::MAX)),
         ];
-        Ok(Limits { rooms, size, cap })
+        Ok(Limits { rooms, size, cap, rate: rights.rate })
     }
 
     /// Counts `load` against the outbox, the sender and the node until the permits drop.

@@ -81,11 +81,11 @@ impl Intakes {
         }
 
         let first_bytes = Record::at(&payload, 0).map_or(0, |record| record.size() as u64);
-        let (mut load, mut refusal) =
-            self.admission.limits(desk, now, &line, lane, first_bytes)?.admit(&payload, count);
-        if let Some(rate) = line.rights().rate.filter(|_| lane == Lane::Normal) {
+        let limits = self.admission.limits(desk, now, &line, lane, first_bytes)?;
+        let (mut load, mut refusal) = limits.admit(&payload, count);
+        if let Some(rate) = limits.rate {
             // Another outbox may have spent the sender's tokens since they were counted.
-            let tokens = line.buckets.sends.lock().take(now, rate, load.count);
+            let tokens = line.allowance.sends.lock().take(now, rate, load.count);
             if tokens < load.count {
                 (load, refusal) =
                     (message::prefix(&payload, Load::new(tokens, u64::MAX)), Some(Refusal::RateLimited));
@@ -93,10 +93,12 @@ impl Intakes {
         }
         admitted.refusal = refusal;
         if let Some(refusal) = refusal {
-            self.broken.retain(|_, line| !line.has_ended());
-            self.broken.insert(stream(&line, lane), line.clone());
             // Only the applied state knows whether a resent or keyed message is stored already.
             let may_be_known = attempt != Attempt::Fresh || !keys.is_empty();
+            if !may_be_known {
+                self.broken.retain(|_, line| !line.has_ended());
+                self.broken.insert(stream(&line, lane), line.clone());
+            }
             if load.count == 0 && (!may_be_known || refusal == Refusal::Forbidden) {
                 admitted.answer(Vec::new(), Some(Rest::Refused(refusal)), permit);
                 return Ok(());
@@ -186,9 +188,9 @@ impl Intakes {
                 // It learns the reason by sending.
                 Some(refusal) if refusal.is_permanent() => Load::UNLIMITED,
                 Some(refusal) => {
-                    match (refusal, line.rights().rate) {
+                    match (refusal, limits.rate) {
                         (Refusal::RateLimited, Some(rate)) => {
-                            due = due.min(line.buckets.sends.lock().refilled(now, rate))
+                            due = due.min(line.allowance.sends.lock().refilled(now, rate))
                         }
                         (Refusal::RelayFull, _) => {
                             desk.site.await_relief(cx.waker());

@@ -99,7 +99,9 @@ impl Outbox {
                 self.settled(&(0..below).into())?;
             }
             (Sequel::Call(caller, id), Applied::Done) => {
-                caller.answer(RelayFrame::Reply(id, Ok(Response::Done)), permit)
+                caller.answer(RelayFrame::Reply(id, Ok(Response::Done)), permit);
+                // A sender who waits for room may have just been blocked.
+                self.intakes.look_again();
             }
             (Sequel::Nothing, _) => {}
             (_, applied) => unreachable!("{applied:?} answers another kind of command"),

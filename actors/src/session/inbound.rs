@@ -28,7 +28,7 @@ type Accepted = Result<Result<(), Hangup>, Fault>;
 fn check(stream: Lane, frame: &ClientFrame, payload: &[u8]) -> Result<(), Malformed> {
     let complain = |problem: &str| Err(Malformed(problem.into()));
     let lane = match frame {
-        ClientFrame::Send(Batch { lane, .. }) | ClientFrame::AwaitRoom(_, lane, _) => *lane,
+        ClientFrame::Send(Batch { lane, .. }) => *lane,
         _ => Lane::Control,
     };
     match frame {
@@ -120,7 +120,8 @@ impl Session {
         let Some(permit) = self.waits.try_take(Load::new(PERMITS_PER_CLAIM, 0)) else {
             return Ok(Err(too_many_waits()));
         };
-        if self.window.as_ref().is_some_and(|window| window.turn == request.turn) {
+        // Deliveries for an earlier turn may still be in the mailbox, and are known by it.
+        if self.last_turn.replace(request.turn) >= Some(request.turn) {
             return Ok(Err(Hangup::protocol("a receiver asked for its hold twice")));
         }
         let control = Budget::new(Load::new(self.site.settings().control_messages, u64::MAX));
@@ -141,7 +142,7 @@ impl Session {
     ) -> Result<(), Fault> {
         let waits = matches!(request, OutboxRequest::Receipt(_));
         if waits {
-            let Some(waiting) = self.waits.try_take(permit.load()) else {
+            let Some(waiting) = self.receipts.try_take(permit.load()) else {
                 self.link.control.outlet.push(
                     &RelayFrame::Reply(id, Err(Denial::TooManyWaits)),
                     Bytes::new(),

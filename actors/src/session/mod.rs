@@ -32,13 +32,12 @@ use crate::{
     site::Site,
 };
 
-/// A sender's credit: what it may have in the node that is not yet on disk. Past it the session
-/// stops reading, and QUIC's flow control does the rest.
-const CREDIT: Load = Load::new(4096, 8 << 20);
 /// Control traffic has its own budgets, which draw on no pool.
 const CONTROL: Load = Load::new(256, 128 << 10);
 /// Requests that wait for an event, and so must not hold a control permit.
 const WAITS: Load = Load::new(1 << 17, 4 << 20);
+/// Receipts may wait for days, and must not use up the room for other waits.
+const RECEIPTS: Load = Load::new(1 << 14, 1 << 20);
 /// After this many frames the session looks at its mailbox again.
 const FRAMES_PER_TURN: usize = 256;
 
@@ -68,7 +67,9 @@ pub(crate) struct Session {
     welcome: Welcome,
     silence: Duration,
     window: Option<Window>,
+    last_turn: Option<Turn>,
     waits: Budget,
+    receipts: Budget,
     /// Outboxes that may hold a wait of this session's.
     waiting_at: HashSet<Name>,
 }
@@ -77,8 +78,9 @@ impl Session {
     pub(crate) fn spawn(site: &Arc<Site>, parent: ActorCell, greeted: Greeted) {
         let Greeted { mut link, name, incarnation, record: (peer, policy), revision } = greeted;
         let (grounds, welcome) = (&site.grounds, site.settings().welcome(peer.profile));
+        let allowance = grounds.roster.allowance(&name, &grounds.pools.inbound);
         let largest = |lane| max_payload(welcome.size_limit, lane);
-        link.data.inlet.set_limits(grounds.pools.inbound.share(CREDIT), largest(Lane::Normal));
+        link.data.inlet.set_limits(allowance.credit.clone(), largest(Lane::Normal));
         link.control.inlet.set_limits(Budget::new(CONTROL), largest(Lane::Control));
         link.control.outlet.push(&welcome, Bytes::new(), None);
         mailbox::spawn(grounds.under(parent, format!("session/{name}")), |own| {
@@ -86,7 +88,7 @@ impl Session {
                 incarnation,
                 mailbox: own.clone(),
                 rights: Mutex::new(Rights::of(&peer, &policy)),
-                buckets: grounds.roster.buckets(&name),
+                allowance,
                 outbound: [Budget::new(CONTROL), grounds.pools.outbound.share(DATA_IN_FLIGHT)],
                 ending: OnceLock::new(),
                 name,
@@ -104,7 +106,9 @@ impl Session {
                 welcome,
                 silence,
                 window: None,
+                last_turn: None,
                 waits,
+                receipts: Budget::new(RECEIPTS),
                 waiting_at: HashSet::new(),
             }
         });

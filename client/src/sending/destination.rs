@@ -13,8 +13,9 @@ use waypost_transport::{
 use super::{Breaker, Message, Pending, batch::Batch};
 use crate::{Deferral, Lane, Load, Name, Refusal, SizeLimit, Timestamp};
 
-/// A batch that is not full waits while this many are unanswered, and grows meanwhile.
-const EAGER_BATCHES: usize = 2;
+/// A batch that is not full waits, and grows, while two are unanswered. Among this many
+/// destinations it waits behind one: the others keep the link busy, and larger batches cost less.
+const CROWD: usize = 64;
 /// After this many refusals or lost connections in a row, moving bytes no longer counts as progress.
 const MAX_SETBACKS: u32 = 3;
 
@@ -34,6 +35,8 @@ pub(super) struct Destination {
     refusal: Option<Refusal>,
     progressed: Instant,
     setbacks: u32,
+    /// How many batches may be unanswered before one that is not full waits.
+    eager: usize,
     /// The deferral that was last reported.
     pub(super) reported: Option<Deferral>,
     /// Whether it stands in the queue's rota.
@@ -63,9 +66,14 @@ impl Destination {
             refusal: None,
             progressed: now,
             setbacks: 0,
+            eager: 1,
             reported: None,
             scheduled: false,
         }
+    }
+
+    pub(super) fn set_company(&mut self, destinations: usize) {
+        self.eager = if destinations < CROWD { 2 } else { 1 };
     }
 
     pub(super) fn load(&self) -> Load {
@@ -79,7 +87,7 @@ impl Destination {
 
     /// When it last made progress. Bytes moving on a slow link count, or no large message would cross it.
     pub(super) fn progressed(&self, link: Option<Instant>) -> Instant {
-        let moving = matches!(self.gate, Gate::Open(_)) && self.setbacks < MAX_SETBACKS;
+        let moving = self.gate != Gate::Asked && self.setbacks < MAX_SETBACKS;
         link.filter(|_| moving).map_or(self.progressed, |link| link.max(self.progressed))
     }
 
@@ -103,7 +111,7 @@ impl Destination {
 
     /// Whether [`Destination::next_frame`] has something to do.
     pub(super) fn is_ready(&self) -> bool {
-        let waiting = !self.queued.is_empty() || (self.open.is_some() && self.sent.len() < EAGER_BATCHES);
+        let waiting = !self.queued.is_empty() || (self.open.is_some() && self.sent.len() < self.eager);
         let allowed = match self.gate {
             Gate::Open(_) => self.sent.len() < MAX_UNANSWERED,
             Gate::Shut => self.sent.is_empty(),

@@ -203,7 +203,9 @@ impl Sending {
     /// Every change to a destination but a push passes here, which keeps the totals and the rota true.
     fn update<T>(&mut self, to: &Name, lane: Lane, change: impl FnOnce(&mut Destination) -> T) -> Option<T> {
         let lane = &mut self.lanes[lane as usize];
+        let company = lane.destinations.len();
         let destination = lane.destinations.get_mut(to)?;
+        destination.set_company(company);
         let before = destination.load();
         let outcome = change(destination);
         lane.load -= before - destination.load();

@@ -137,3 +137,15 @@ async fn a_connection_without_a_right_to_be_there_ends_alone_and_with_a_reason()
     crowd.disperse().await;
     assert!(disturbances.try_recv().is_err());
 }
+
+#[tokio::test]
+async fn one_peer_cannot_take_every_connection() {
+    let settings =
+        waypost_actors::Settings { max_connections_per_peer: 2, ..waypost_tests::small_settings() };
+    let relay = Relay::start_with(settings).await;
+    let alice = relay.add("alice", Profile::Service, Role::Member).await;
+    let _both = [relay.connect(&alice).await, relay.connect(&alice).await];
+    let refused = waypost_client::Client::connect(alice).await.unwrap_err();
+    assert!(refused.to_string().contains("alice already has 2 connections"), "{refused}");
+    assert!(relay.peer("bob").await.is_connected());
+}

@@ -1,7 +1,7 @@
 //! What reaches the relay during a block is never delivered, and the sender cannot tell.
 
 use futures_util::FutureExt;
-use waypost_client::{Block, Denial, Error, Load, Message, Outcome, Receipt};
+use waypost_client::{Block, Denial, Error, Load, Message, Outcome, Profile, Receipt, Role};
 use waypost_tests::{Oracle, Relay, body, in_the_end, name, store};
 
 #[tokio::test]
@@ -67,4 +67,20 @@ async fn operators_and_unknown_names_cannot_be_blocked() {
     let bob = relay.peer("bob").await;
     assert_eq!(bob.block(&name("admin")).await, Err(Denial::Unblockable(name("admin")).into()));
     assert_eq!(bob.block(&name("nobody")).await, Err(Denial::UnknownPeer(name("nobody")).into()));
+}
+
+#[tokio::test]
+async fn a_blocked_sender_is_not_told_to_try_again_later() {
+    let relay = Relay::start().await;
+    let (pest, bob) = (relay.add("pest", Profile::Agent, Role::Member).await, relay.peer("bob").await);
+    let pest = relay.connect(&pest).await;
+    let mut events = pest.events();
+    bob.block(pest.name()).await.unwrap();
+    // Ten times an agent's burst.
+    in_the_end("the sends", store(&pest, bob.name(), 0..100, 100)).await;
+    while let Ok(event) = events.try_recv() {
+        assert_eq!(event, waypost_client::Event::Connected);
+    }
+    bob.unblock(pest.name()).await.unwrap();
+    Oracle::default().take_all(&mut bob.receive().await.unwrap(), 0).await;
 }

@@ -42,7 +42,7 @@ fn in_a_session() -> Vec<(Lane, Vec<u8>, &'static str)> {
         (Normal, send(|batch| batch.first = u64::MAX, RECORD), "out of range"),
         (Normal, send(|batch| batch.oldest = 1, RECORD), "out of range"),
         (Normal, send(|batch| batch.keys = vec!["key".parse().unwrap(); 2], RECORD), "keys"),
-        (Normal, frame(&ClientFrame::AwaitRoom(name("bob"), Normal, u64::MAX), &[]), "no message needs"),
+        (Control, frame(&ClientFrame::AwaitRoom(name("bob"), Normal, u64::MAX), &[]), "no message needs"),
         // Truncated: in the prefix, the head and the payload.
         (Normal, whole[..3].into(), "cut short"),
         (Normal, whole[..10].into(), "cut short"),
