@@ -1,0 +1,1 @@
+//! HTTP, SSE and MCP in front of a Waypost relay.
