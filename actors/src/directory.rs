@@ -25,6 +25,7 @@ use waypost_transport::{
 };
 
 use crate::{
+    errand::{Errand, Finding},
     line::{Caller, Line, Rights},
     mailbox::{Behavior, Fault, Next},
     site::Site,
@@ -67,8 +68,19 @@ impl Behavior for Directory {
     }
 }
 
-pub(crate) async fn propose(site: &Site, command: DirectoryCommand) -> Result<Applied, Error> {
+pub(crate) async fn propose(site: &Arc<Site>, command: DirectoryCommand) -> Result<Applied, Error> {
     site.directory().apply(Command::Directory(command)).await
+}
+
+/// Acts on a change to the directory. It runs on every node, and must be safe to repeat.
+pub(crate) fn revised(site: &Site) -> Result<(), Error> {
+    site.revise();
+    site.grounds.roster.lines(None).iter().try_for_each(|line| inform(site, line))?;
+    // A sender may be waiting at any outbox for the rate that has just changed. One that noticed
+    // the revision above may have looked before the sender's rights were up to date.
+    site.revise();
+    site.router.wake_all_outboxes();
+    Ok(())
 }
 
 /// Brings a session's rights up to date. A new profile means a new window and timeouts, and so a new session.
@@ -112,7 +124,7 @@ async fn serve(site: Arc<Site>, message: ToDirectory, permit: Permit) -> Result<
 }
 
 async fn answer(
-    site: &Site,
+    site: &Arc<Site>,
     line: &Line,
     request: DirectoryRequest,
 ) -> Result<Result<Response, Denial>, Error> {
@@ -125,12 +137,7 @@ async fn answer(
     };
     let revise = async |command| {
         let outcome = change(command).await?;
-        site.revise();
-        site.grounds.roster.lines(None).iter().try_for_each(|line| inform(site, line))?;
-        // A sender may be waiting at any outbox for the rate that has just changed. One that noticed
-        // the revision above may have looked before the sender's rights were up to date.
-        site.revise();
-        site.router.wake_all_outboxes();
+        revised(site)?;
         Ok(outcome)
     };
     match request {
@@ -141,11 +148,13 @@ async fn answer(
             let seen = page
                 .into_iter()
                 .filter_map(|(name, peer)| describe(site, line, name, peer, &policy).transpose());
-            Ok(Ok(Response::Peers(seen.collect::<Result<_, _>>()?, next)))
+            let seen = seen.collect::<Result<_, _>>()?;
+            Ok(Ok(Response::Peers(with_presence(site, seen).await, next)))
         }
         Info(name) => {
             let found = site.peer(&name)?.map(|(peer, policy)| describe(site, line, name, peer, &policy));
-            Ok(Ok(Response::Peers(found.transpose()?.flatten().into_iter().collect(), None)))
+            let found = found.transpose()?.flatten().into_iter().collect();
+            Ok(Ok(Response::Peers(with_presence(site, found).await, None)))
         }
         SetStatus(status) if status.line.len() > Status::MAX_LINE => Ok(Err(Denial::StatusTooLong)),
         SetStatus(_) if line.allowance.statuses.lock().take(Instant::now(), Rate::STATUS, 1) == 0 => {
@@ -176,12 +185,24 @@ async fn answer(
         SetThrottle(profile, throttle) => revise(DirectoryCommand::SetThrottle(profile, throttle)).await,
         Kick(name) if site.peer(&name)?.is_none() => Ok(Err(Denial::UnknownPeer(name))),
         Kick(name) => {
-            let mut lines = site.grounds.roster.lines(Some(&name));
-            lines.retain(|other| !std::ptr::eq(&**other, line));
-            lines.iter().for_each(|line| line.end(Ending::Kicked, "an operator closed this connection"));
-            Ok(Ok(Response::Count(lines.len() as u64)))
+            let findings = site.ask_all(Errand::Kick(name, line.incarnation)).await;
+            let count = |(_, finding)| if let Ok(Finding::Count(count)) = finding { count } else { 0 };
+            Ok(Ok(Response::Count(findings.into_iter().map(count).sum())))
         }
     }
+}
+
+/// Adds what the nodes know of these peers' connections.
+async fn with_presence(site: &Arc<Site>, mut peers: Vec<PeerInfo>) -> Vec<PeerInfo> {
+    let names = peers.iter().map(|peer| peer.name.clone()).collect();
+    for (_, finding) in site.ask_all(Errand::Presence(names)).await {
+        let Ok(Finding::Presence(found)) = finding else { continue };
+        for (peer, (online, left)) in peers.iter_mut().zip(found) {
+            peer.online |= online;
+            peer.last_seen = peer.last_seen.max(if online { Some(Timestamp::now()) } else { left });
+        }
+    }
+    peers
 }
 
 /// A peer as `line` may see it, if at all.
@@ -205,15 +226,13 @@ fn describe(
     };
     let outbox = sees_details.then(|| site.shard_of(&name).read(|state| state.outbox(&name))).transpose()?;
     let details = outbox.map(|outbox| details(outbox.load));
-    let (online, left) = site.grounds.roster.presence(&name);
-    let last_seen = if online { Some(Timestamp::now()) } else { left.max(peer.last_seen) };
     Ok(Some(PeerInfo {
         name,
         profile: peer.profile,
         role: peer.role,
-        online,
+        online: false,
         status: peer.status,
-        last_seen,
+        last_seen: peer.last_seen,
         details,
     }))
 }

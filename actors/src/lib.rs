@@ -25,6 +25,7 @@
 mod authority;
 mod census;
 mod directory;
+mod errand;
 mod home;
 mod line;
 mod listener;

@@ -184,7 +184,15 @@ impl Node {
             key: identity.administrator.key.clone(),
         };
         let (pools, census, roster) = (Pools::new(&settings), Default::default(), Default::default());
-        let grounds = Arc::new(Grounds { settings, authority, advertised, census, roster, pools });
+        let grounds = Arc::new(Grounds {
+            name: identity.name.clone(),
+            settings,
+            authority,
+            advertised,
+            census,
+            roster,
+            pools,
+        });
         let mut tree = Tree::new(grounds.clone(), store, endpoint, config, lock);
         let prepared = async {
             tree.open_store().await?;
@@ -225,6 +233,11 @@ impl Node {
     /// The actors under its root, by path.
     pub fn actors(&self) -> Vec<ActorHandle> {
         self.grounds.census.actors()
+    }
+
+    /// Whether it takes messages for every outbox.
+    pub fn is_ready(&self) -> bool {
+        !self.outcome.initialized()
     }
 
     /// What its budgets hold now.

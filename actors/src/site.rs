@@ -24,6 +24,8 @@ use crate::{
 
 /// What outlives every restart within a node.
 pub(crate) struct Grounds {
+    /// The node's.
+    pub(crate) name: Name,
     pub(crate) settings: Settings,
     pub(crate) authority: Authority,
     /// The addresses that invites carry.
