@@ -8,6 +8,7 @@ use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 use waypost_transport::{
     Name,
+    access::Epoch,
     secret::{Fingerprint, PrivateKey},
     tls::{self, RELAY_NAME},
 };
@@ -81,8 +82,15 @@ impl Authority {
         })
     }
 
-    pub(crate) fn certify(&self, name: &Name, key: &RequestedKey) -> Result<String, rcgen::Error> {
-        Ok(peer_params(name).signed_by(&key.0, &self.issuer)?.pem())
+    pub(crate) fn certify(
+        &self,
+        name: &Name,
+        epoch: Epoch,
+        key: &RequestedKey,
+    ) -> Result<String, rcgen::Error> {
+        let mut params = peer_params(name);
+        params.distinguished_name.push(DnType::OrganizationalUnitName, epoch.0.to_string());
+        Ok(params.signed_by(&key.0, &self.issuer)?.pem())
     }
 }
 
@@ -103,4 +111,10 @@ impl RequestedKey {
 pub(crate) fn named_in(certificate: &CertificateDer) -> Option<Name> {
     let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
     parsed.subject().iter_common_name().next()?.as_str().ok()?.parse().ok()
+}
+
+/// The epoch that a verified certificate was issued under. The administrator's has none.
+pub(crate) fn epoch_in(certificate: &CertificateDer) -> Option<Epoch> {
+    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
+    parsed.subject().iter_organizational_unit().next()?.as_str().ok()?.parse().ok().map(Epoch)
 }

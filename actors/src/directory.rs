@@ -14,6 +14,7 @@ use waypost_storage::{
 };
 use waypost_transport::{
     Load, Name, Timestamp,
+    access::Epoch,
     bucket::Rate,
     budget::Permit,
     call::{CallId, Denial, DirectoryRequest, PAGE, Response},
@@ -25,9 +26,11 @@ use waypost_transport::{
 };
 
 use crate::{
+    access,
     errand::{Errand, Finding},
-    line::{Caller, Line, Rights},
+    line::{Caller, Line},
     mailbox::{Behavior, Fault, Next},
+    rights::Rights,
     site::Site,
 };
 
@@ -37,7 +40,7 @@ const SEEN_PRECISION: Duration = Duration::from_secs(60);
 pub(crate) enum ToDirectory {
     Call(Caller, CallId, DirectoryRequest),
     /// The fingerprints of an invite's secret and of a key. Answered with who was invited.
-    Redeem(Fingerprint, Fingerprint, oneshot::Sender<Option<Name>>),
+    Redeem(Fingerprint, Fingerprint, oneshot::Sender<Option<(Name, Epoch)>>),
     /// A peer's session ended.
     Left(Name, Timestamp),
 }
@@ -80,18 +83,21 @@ pub(crate) fn revised(site: &Site) -> Result<(), Error> {
     // the revision above may have looked before the sender's rights were up to date.
     site.revise();
     site.router.wake_all_outboxes();
+    site.grounds.gate.revised();
     Ok(())
 }
 
 /// Brings a session's rights up to date. A new profile means a new window and timeouts, and so a new session.
 pub(crate) fn inform(site: &Site, line: &Line) -> Result<(), Error> {
     let mut rights = line.rights.lock();
-    if let Some((peer, policy)) = site.peer(&line.name)? {
-        if rights.profile != peer.profile {
-            line.end(Ending::Restart, "the peer's profile has changed");
-        }
-        *rights = Rights::of(&peer, &policy);
+    let Some((peer, policy)) = site.peer(&line.name)?.filter(|(peer, _)| peer.epoch == rights.epoch) else {
+        line.end(Ending::Denied, &access::void(&line.name));
+        return Ok(());
+    };
+    if rights.profile != peer.profile {
+        line.end(Ending::Restart, "the peer's profile has changed");
     }
+    *rights = Rights::of(&line.name, &peer, &policy);
     Ok(())
 }
 
@@ -163,6 +169,7 @@ async fn answer(
         SetStatus(status) => {
             change(DirectoryCommand::Seen(line.name.clone(), Timestamp::now(), Some(status))).await
         }
+        DirectoryRequest::Access(name, request) => access::answer(site, line, name, request).await,
         _ if !line.rights().is_operator() => Ok(Err(Denial::Forbidden)),
         Add(names, profile, role) => change(DirectoryCommand::Add(names, profile, role)).await,
         DirectoryRequest::Invite(name) if name == Name::admin() => Ok(Err(Denial::Administrator)),
@@ -214,8 +221,12 @@ fn describe(
     policy: &Policy,
 ) -> Result<Option<PeerInfo>, Error> {
     let rights = line.rights();
-    let sees_details = rights.role != Role::Member || line.name == name;
-    if !sees_details && !rights.may_send_to(&peer) {
+    let sees_details = rights.may_inspect() || line.name == name;
+    if !sees_details
+        && !rights.may_send_to(&name, &peer)
+        && !rights.may_read(&name)
+        && !rights.may_control(&name)
+    {
         return Ok(None);
     }
     let details = |loads: [Load; 2]| PeerDetails {

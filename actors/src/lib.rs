@@ -22,7 +22,9 @@
 //! # }
 //! ```
 
+mod access;
 mod authority;
+mod bearer;
 mod census;
 mod directory;
 mod errand;
@@ -33,6 +35,7 @@ mod mailbox;
 mod node;
 mod outbox;
 mod restarts;
+mod rights;
 mod roster;
 mod router;
 mod session;
@@ -41,6 +44,7 @@ mod shard;
 mod site;
 mod supervisor;
 
+pub use bearer::{Bearer, TokenError};
 pub use census::ActorHandle;
 pub use node::{Failure, Node, NodeOptions, StartError};
 pub use settings::{InvalidSetting, ProfileSettings, Settings, Size};

@@ -3,39 +3,15 @@
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use waypost_storage::state::{Peer, Policy};
 use waypost_transport::{
     Lane, Load, Name,
-    bucket::{Bucket, Rate},
+    bucket::Bucket,
     budget::{Budget, Permit},
     ending::{Ending, Hangup},
     frame::{Incarnation, RelayFrame},
-    peer::{Profile, Role},
 };
 
-use crate::{mailbox::Mailbox, session::ToSession};
-
-/// What the directory says of a session's peer.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Rights {
-    pub(crate) profile: Profile,
-    pub(crate) role: Role,
-    pub(crate) rate: Option<Rate>,
-}
-
-impl Rights {
-    pub(crate) fn of(peer: &Peer, policy: &Policy) -> Self {
-        Self { profile: peer.profile, role: peer.role, rate: peer.rate(policy) }
-    }
-
-    pub(crate) fn is_operator(self) -> bool {
-        self.role == Role::Operator
-    }
-
-    pub(crate) fn may_send_to(self, recipient: &Peer) -> bool {
-        self.is_operator() || self.profile.may_send_to(recipient.profile)
-    }
-}
+use crate::{mailbox::Mailbox, rights::Rights, session::ToSession};
 
 /// What a peer may have in the node that is not yet on disk: the largest default message, and room
 /// beside it. Past that its sessions stop reading, and QUIC's flow control does the rest.
@@ -70,7 +46,7 @@ pub(crate) struct Line {
 
 impl Line {
     pub(crate) fn rights(&self) -> Rights {
-        *self.rights.lock()
+        self.rights.lock().clone()
     }
 
     /// Asks the session to end. However many do, it ends once and for the first reason.

@@ -16,7 +16,8 @@ use waypost_transport::{
 };
 
 use crate::{
-    authority::{RequestedKey, named_in},
+    access::check_epoch,
+    authority::{RequestedKey, epoch_in, named_in},
     directory::ToDirectory,
     mailbox::Fault,
     session::{Greeted, Session},
@@ -89,6 +90,7 @@ impl Listener {
     async fn hear(&self, connection: Connection) -> Result<(), Hangup> {
         let chain =
             connection.peer_identity().and_then(|identity| identity.downcast::<Vec<CertificateDer>>().ok());
+        let epoch = chain.as_ref().and_then(|chain| epoch_in(chain.first()?)).unwrap_or_default();
         let certified = chain.and_then(|chain| named_in(chain.first()?));
         let mut link = Link::accept(connection).await?;
         let Arrival { head, permit, .. } = link.control.inlet.next().await?;
@@ -106,6 +108,9 @@ impl Listener {
                 }
                 let revision = self.site.revision();
                 let record = self.site.peer(&name).map_err(restarting)?;
+                if certified != Name::admin() {
+                    check_epoch(&self.site, &name, record.as_ref().map(|(peer, _)| peer), epoch)?;
+                }
                 let record = record.ok_or_else(|| denied(format!("no peer is named {name}")))?;
                 Session::spawn(
                     &self.site,
@@ -121,11 +126,11 @@ impl Listener {
                     permit,
                 );
                 let name = invited.await.map_err(restarting)?;
-                let name = name.ok_or_else(|| {
-                    denied("the invite is unknown, has expired or was used: ask for a new one")
+                let (name, epoch) = name.ok_or_else(|| {
+                    denied("the invite is unknown, has expired or was used or revoked: ask for a new one")
                 })?;
                 let authority = &self.site.grounds.authority;
-                let certificate = authority.certify(&name, &key).map_err(Hangup::protocol)?;
+                let certificate = authority.certify(&name, epoch, &key).map_err(Hangup::protocol)?;
                 tracing::info!(peer = %name, "issued a certificate");
                 link.control
                     .outlet

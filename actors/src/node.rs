@@ -24,7 +24,7 @@ use waypost_transport::{
 };
 
 use crate::{
-    ActorHandle, InvalidSetting, Settings, Usage,
+    ActorHandle, Bearer, InvalidSetting, Settings, TokenError, Usage,
     authority::Authority,
     home::{Home, Identity},
     listener::MAX_GREETINGS,
@@ -192,6 +192,7 @@ impl Node {
             census,
             roster,
             pools,
+            gate: Default::default(),
         });
         let mut tree = Tree::new(grounds.clone(), store, endpoint, config, lock);
         let prepared = async {
@@ -228,6 +229,11 @@ impl Node {
     /// The administrator's credentials, which are also in its home.
     pub fn admin(&self) -> &Credentials {
         &self.admin
+    }
+
+    /// Finds the peer that a bearer token is for. It reads only the node's own copy of the directory.
+    pub fn authenticate(&self, token: &str) -> Result<Bearer, TokenError> {
+        self.grounds.gate.admit(token)
     }
 
     /// The actors under its root, by path.

@@ -19,7 +19,8 @@ use waypost_storage::{
 use waypost_transport::{Load, Name, budget::Budget};
 
 use crate::{
-    Settings, authority::Authority, census::Census, mailbox::Placement, roster::Roster, router::Router,
+    Settings, authority::Authority, bearer::Gate, census::Census, mailbox::Placement, roster::Roster,
+    router::Router,
 };
 
 /// What outlives every restart within a node.
@@ -33,6 +34,7 @@ pub(crate) struct Grounds {
     pub(crate) census: Census,
     pub(crate) roster: Roster,
     pub(crate) pools: Pools,
+    pub(crate) gate: Gate,
 }
 
 impl Grounds {

@@ -11,7 +11,9 @@ use tokio::runtime;
 use tracing_subscriber::EnvFilter;
 use waypost_client::{Flow, Name};
 
-use crate::{ack, bench, context::Context, control, demo, exit, login, peer, recv, send, serve, spool};
+use crate::{
+    ack, bench, context::Context, control, demo, exit, grant, login, peer, recv, send, serve, spool,
+};
 
 /// The variable that holds the log filter.
 const LOG_FILTER: &str = "WAYPOST_LOG";
@@ -35,6 +37,10 @@ enum Command {
     /// Add, inspect and change peers
     #[command(subcommand)]
     Peer(peer::Command),
+    /// Let a peer send to, read or control some addresses
+    Grant(grant::Args),
+    /// Take a grant back, or withhold what a peer's profile allows
+    Ungrant(grant::Args),
     /// Trade an invite for credentials, and store them in the home
     Login(login::Args),
     /// Send a message, or one for each line
@@ -94,6 +100,8 @@ impl Command {
             Self::Serve(args) => serve::run(args, context).await,
             Self::Demo => demo::run(context).await,
             Self::Peer(command) => peer::run(command, context).await,
+            Self::Grant(args) => grant::run(args, true, context).await,
+            Self::Ungrant(args) => grant::run(args, false, context).await,
             Self::Login(args) => login::run(args, context).await,
             Self::Send(args) => send::run(args, context).await,
             Self::Recv(args) => recv::run(args, context).await,

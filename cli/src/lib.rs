@@ -7,6 +7,7 @@ mod context;
 mod control;
 mod demo;
 mod exit;
+mod grant;
 mod login;
 mod notices;
 mod peer;

@@ -22,6 +22,7 @@
 //! # }
 //! ```
 
+mod access;
 mod calls;
 mod client;
 mod dial;
@@ -48,11 +49,13 @@ pub use sending::{Chain, Message, NotStored, Outcome, Pending};
 pub use traffic::Traffic;
 pub use waypost_transport::{
     Lane, Load, MessageId, Name, Refusal, Seq, Seqs, Timestamp,
+    access::{Glob, Grant, Rule, Rules},
     bucket::Rate,
     call::{Denial, Receipt},
     credentials::{Credentials, CredentialsError},
     frame::{Claim, HoldEnd},
     invite::Invite,
     message::{Headers, Key, SizeLimit},
-    peer::{Activity, Block, Flow, PeerDetails, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
+    peer::{Action, Activity, Block, Flow, PeerDetails, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
+    token::Token,
 };

@@ -18,7 +18,7 @@ impl Drop for Open<'_> {
 }
 
 /// Takes the one kind of response that a request has.
-macro_rules! expect {
+macro_rules! expect_response {
     ($response:expr, $pattern:pat => $value:expr) => {
         match $response {
             $pattern => Ok($value),
@@ -26,6 +26,7 @@ macro_rules! expect {
         }
     };
 }
+pub(crate) use expect_response as expect;
 
 impl Client {
     /// Waits until the message, which this peer sent, has ended, and tells how.
@@ -125,7 +126,7 @@ impl Client {
         expect!(self.outbox(name, OutboxRequest::Purge).await?, Response::Count(count) => count)
     }
 
-    async fn directory(&self, request: DirectoryRequest) -> Result<Response, Error> {
+    pub(crate) async fn directory(&self, request: DirectoryRequest) -> Result<Response, Error> {
         self.shared().in_time(self.await_reply(Request::Directory(request))).await
     }
 

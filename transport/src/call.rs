@@ -4,8 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Name, Seqs,
+    access::{AccessRequest, Rules},
     invite::Invite,
     peer::{Block, Flow, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
+    token::Token,
 };
 
 /// Pairs a reply with its request, within one client.
@@ -44,6 +46,8 @@ pub enum DirectoryRequest {
     Kick(Name),
     /// Sets the caller's status.
     SetStatus(Status),
+    /// About a peer's grants and credentials.
+    Access(Name, AccessRequest),
 }
 
 /// A request about one outbox.
@@ -62,6 +66,9 @@ pub enum OutboxRequest {
 impl Request {
     /// Whether asking again after a lost reply does no harm and gets the same answer.
     pub fn is_repeatable(&self) -> bool {
+        if let Self::Directory(DirectoryRequest::Access(_, request)) = self {
+            return request.is_repeatable();
+        }
         !matches!(
             self,
             Self::Directory(DirectoryRequest::Add(..) | DirectoryRequest::Kick(_))
@@ -85,6 +92,10 @@ pub enum Response {
     Blocks(Vec<Block>, Option<Name>),
     /// How the messages ended.
     Receipt(Receipt),
+    /// A peer's rules.
+    Rules(Rules),
+    /// The token.
+    Token(Token),
 }
 
 /// How stored messages ended. For several, it is the latest variant that holds for any of them.
@@ -111,7 +122,7 @@ pub enum Denial {
     #[error("a peer named {0} already exists")]
     PeerExists(Name),
     /// The administrator's credentials and role come from the node's home alone.
-    #[error("the administrator cannot be invited or given another role")]
+    #[error("the administrator cannot be invited, given a token, restricted or removed")]
     Administrator,
     /// Operators cannot be blocked.
     #[error("{0} is an operator and cannot be blocked")]
@@ -125,4 +136,7 @@ pub enum Denial {
     /// The connection has too many requests waiting for an event.
     #[error("too many receipts are awaited on this connection")]
     TooManyWaits,
+    /// The peer has as many rules as it may.
+    #[error("a peer has {} grants at most: let one pattern stand for several", Rules::MAX)]
+    TooManyRules,
 }

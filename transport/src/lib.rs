@@ -2,6 +2,7 @@
 //!
 //! Applications use `waypost-client`, which re-exports the types they need from here.
 
+pub mod access;
 pub mod alarm;
 pub mod bucket;
 pub mod budget;
@@ -25,6 +26,7 @@ pub mod seqs;
 pub mod stall;
 pub mod timestamp;
 pub mod tls;
+pub mod token;
 
 pub use load::Load;
 pub use message::{Lane, MessageId};

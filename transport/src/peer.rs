@@ -74,6 +74,19 @@ words! {
 }
 
 words! {
+    /// What a grant lets a peer do to an address.
+    Action {
+        /// Send to it.
+        #[default]
+        Send = "send",
+        /// See its messages: work a queue, join a channel, look into an outbox.
+        Read = "read",
+        /// Use its control lane.
+        Control = "control",
+    }
+}
+
+words! {
     /// Whether an operator holds the normal lane back. Later variants hold more.
     Flow {
         /// Nothing is held.

@@ -110,11 +110,15 @@ impl Admission {
         let may_be_remembered = all_if(share.remembered < settings.outbox_messages.max(MIN_REMEMBERED));
         if lane == Lane::Control {
             let room = Load::new(settings.control_messages, u64::MAX).left_after(total);
-            return unhindered(rights.is_operator(), room, settings.min_free.0 / 2);
+            return unhindered(rights.may_control(&desk.name), room, settings.min_free.0 / 2);
         }
         if share.blocked && !rights.is_operator() {
             // Refused for now, these would be sent again after the block, and then delivered.
-            return unhindered(rights.may_send_to(&desk.peer), may_be_remembered, settings.min_free.0);
+            return unhindered(
+                rights.may_send_to(&desk.name, &desk.peer),
+                may_be_remembered,
+                settings.min_free.0,
+            );
         }
         let cap = desk.peer.max_backlog(settings.outbox_cap());
         let own = share.load + self.by_sender.get(&line.name).map_or(Load::ZERO, Budget::used);
@@ -125,7 +129,7 @@ impl Admission {
         };
         let tokens = rights.rate.map_or(u64::MAX, |rate| line.allowance.sends.lock().available(now, rate));
         let rooms = [
-            (Refusal::Forbidden, all_if(rights.may_send_to(&desk.peer))),
+            (Refusal::Forbidden, all_if(rights.may_send_to(&desk.name, &desk.peer))),
             (Refusal::Paused, all_if(desk.flow() != Flow::Refusing)),
             (Refusal::OutboxFull, Usage { limit: cap, total, own }.room(next_bytes).min(may_be_remembered)),
             (Refusal::RelayFull, node.room(next_bytes).min(above(settings.min_free.0))),

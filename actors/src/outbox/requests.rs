@@ -34,10 +34,13 @@ impl Watches {
         request: OutboxRequest,
         permit: Permit,
     ) -> Result<(), Fault> {
-        let is_operator = caller.line.rights().is_operator();
+        let rights = caller.line.rights();
+        let is_operator = rights.is_operator();
         let is_own = caller.line.name == desk.name;
         let command = match request {
-            OutboxRequest::Receipt(asked) if caller.line.rights().may_send_to(&desk.peer) => {
+            OutboxRequest::Receipt(asked)
+                if rights.may_send_to(&desk.name, &desk.peer) || rights.may_control(&desk.name) =>
+            {
                 return self.look(desk, Watch { caller, id, asked, unread: Seqs::default(), permit });
             }
             OutboxRequest::Blocks(after) if is_own || is_operator => {

@@ -27,8 +27,9 @@ use window::Window;
 
 use crate::{
     directory::ToDirectory,
-    line::{Line, Rights},
+    line::Line,
     mailbox::{self, Behavior, Fault, Next},
+    rights::Rights,
     site::Site,
 };
 
@@ -87,7 +88,7 @@ impl Session {
             let line = Arc::new(Line {
                 incarnation,
                 mailbox: own.clone(),
-                rights: Mutex::new(Rights::of(&peer, &policy)),
+                rights: Mutex::new(Rights::of(&name, &peer, &policy)),
                 allowance,
                 outbound: [Budget::new(CONTROL), grounds.pools.outbound.share(DATA_IN_FLIGHT)],
                 ending: OnceLock::new(),

@@ -58,5 +58,5 @@ pub(super) async fn run(args: Args, context: &Context) -> Result<()> {
         client.edit_peer(&args.name, edit).await?;
         Ok(client.peer(&args.name).await?)
     });
-    view::show(&edited.await?, None, context).await
+    view::show(&edited.await?, None, None, context).await
 }

@@ -1,5 +1,6 @@
 //! `waypost peer`.
 
+mod access;
 mod add;
 mod edit;
 mod view;
@@ -47,6 +48,16 @@ pub(crate) enum Command {
         /// The peer
         name: Name,
     },
+    /// Print a new bearer token, for HTTP and MCP
+    Token {
+        /// The peer
+        name: Name,
+    },
+    /// Void a peer's certificates, tokens and invites, and close its connections
+    Revoke {
+        /// The peer
+        name: Name,
+    },
 }
 
 pub(crate) async fn run(command: Command, context: &Context) -> Result<()> {
@@ -59,6 +70,8 @@ pub(crate) async fn run(command: Command, context: &Context) -> Result<()> {
         Command::Pause { name, pause } => control::set_flow(Some(name), pause.flow(), context).await,
         Command::Resume { name } => control::set_flow(Some(name), Flow::Open, context).await,
         Command::Kick { name } => kick(&name, context).await,
+        Command::Token { name } => access::token(&name, context).await,
+        Command::Revoke { name } => access::revoke(&name, context).await,
     }
 }
 

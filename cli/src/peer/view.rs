@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use bytesize::ByteSize;
 use serde_json::{Value, json};
-use waypost_client::{Block, Denial, Error, Load, Name, PeerInfo, Rate, Timestamp};
+use waypost_client::{Block, Denial, Error, Load, Name, PeerInfo, Rate, Rules, Timestamp};
 
 use crate::{
     context::Context,
@@ -39,16 +39,25 @@ pub(super) async fn list(context: &Context) -> Result<()> {
 pub(super) async fn info(name: &Name, context: &Context) -> Result<()> {
     let found = context.with_client(async |client| {
         let peer = client.peer(name).await?;
-        match client.blocks(name).await {
-            Err(Error::Denied(Denial::Forbidden)) => Ok((peer, None)),
-            blocks => Ok((peer, Some(blocks?))),
-        }
+        Ok((peer, if_allowed(client.blocks(name).await)?, if_allowed(client.rules(name).await)?))
     });
-    let (peer, blocks) = found.await?;
-    show(&peer, blocks.as_deref(), context).await
+    let (peer, blocks, rules) = found.await?;
+    show(&peer, blocks.as_deref(), rules, context).await
 }
 
-pub(super) async fn show(peer: &PeerInfo, blocks: Option<&[Block]>, context: &Context) -> Result<()> {
+fn if_allowed<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
+    match answer {
+        Err(Error::Denied(Denial::Forbidden)) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+pub(super) async fn show(
+    peer: &PeerInfo,
+    blocks: Option<&[Block]>,
+    rules: Option<Rules>,
+    context: &Context,
+) -> Result<()> {
     let mut json = to_json(peer);
     let mut facts = vec![
         ("name", peer.name.to_string()),
@@ -70,6 +79,10 @@ pub(super) async fn show(peer: &PeerInfo, blocks: Option<&[Block]>, context: &Co
         json["blocks"] = json!(blocks);
         let describe = |block: &Block| format!("{} ({} discarded)", block.sender, block.discarded);
         facts.extend(blocks.iter().map(|block| ("blocks", describe(block))));
+    }
+    if let Some(rules) = rules {
+        json["grants"] = crate::grant::to_json(&rules);
+        facts.extend(rules.as_slice().iter().map(|rule| ("grant", rule.to_string())));
     }
     let rows: Vec<_> = facts.into_iter().map(|(label, value)| [label.into(), value]).collect();
     context.report(json, table(&rows)).await

@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 use waypost_transport::{
     Lane, Name, Seq, Seqs, Timestamp,
+    access::Epoch,
     call::Denial,
     frame::{Incarnation, Kept, Turn},
     message::Key,
@@ -12,6 +13,7 @@ use waypost_transport::{
     secret::Fingerprint,
 };
 
+use super::AccessCommand;
 use crate::log::{Body, Location};
 
 /// The commands of one log entry.
@@ -148,6 +150,8 @@ pub enum DirectoryCommand {
     SetFlow(Flow),
     /// Sets a profile's rate.
     SetThrottle(Profile, Throttle),
+    /// Changes a peer's access.
+    Access(Name, AccessCommand),
 }
 
 /// What a command came to.
@@ -163,8 +167,8 @@ pub enum Applied {
     Purged(u64, Seq),
     /// Whether the hold was granted.
     Held(bool),
-    /// Who was invited, unless the invite is unknown, expired or used with another key.
-    Redeemed(Option<Name>),
+    /// Who was invited, unless the invite is unknown, expired, revoked or used with another key.
+    Redeemed(Option<(Name, Epoch)>),
     /// Whether the sweep has been round once.
     Swept(bool),
 }

@@ -5,6 +5,7 @@ use std::{borrow::Cow, time::Duration};
 use serde::{Deserialize, Serialize};
 use waypost_transport::{
     Load, Name, Timestamp,
+    access::{Epoch, Rules},
     bucket::Rate,
     call::Denial,
     peer::{Flow, PeerEdit, Profile, Role, Status, Throttle},
@@ -34,6 +35,12 @@ pub struct Peer {
     pub status: Status,
     /// When that was.
     pub last_seen: Option<Timestamp>,
+    /// The epoch that it was added with, which tells it from others that had its name.
+    pub born: Epoch,
+    /// Its credentials are good if they were issued under this.
+    pub epoch: Epoch,
+    /// What it was granted and refused.
+    pub rules: Rules,
 }
 
 impl Row for Peer {
@@ -86,6 +93,7 @@ impl Row for Policy {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Invitation {
     name: Name,
+    epoch: Epoch,
     pub(super) made: Timestamp,
     /// The key that it was used with. It works again with that key, in case the answer was lost.
     used_by: Option<Fingerprint>,
@@ -119,12 +127,14 @@ impl State {
         secret: Fingerprint,
         key: Fingerprint,
         at: Timestamp,
-    ) -> Result<Option<Name>, Error> {
+    ) -> Result<Option<(Name, Epoch)>, Error> {
         let invitation = self.rows.get(&Key::<Invitation>::table().bytes(&secret.0))?;
         let is_open = |open: &Invitation| {
             at.since(open.made) < INVITE_LIFETIME && open.used_by.is_none_or(|used| used == key)
         };
-        Ok(invitation.filter(|invitation| is_open(invitation)).map(|invitation| invitation.name.clone()))
+        let Some(open) = invitation.filter(|invitation| is_open(invitation)) else { return Ok(None) };
+        let peer = self.peer(&open.name)?.filter(|peer| peer.epoch == open.epoch);
+        Ok(peer.map(|peer| (open.name.clone(), peer.epoch)))
     }
 
     pub(super) fn apply_to_directory(&mut self, command: &DirectoryCommand) -> Result<Applied, Error> {
@@ -141,7 +151,8 @@ impl State {
                         return Ok(Applied::Denied(Denial::PeerExists(name.clone())));
                     }
                 }
-                let peer = Peer { profile: *profile, role: *role, ..Peer::default() };
+                let born = self.next_epoch()?;
+                let peer = Peer { profile: *profile, role: *role, born, epoch: born, ..Peer::default() };
                 names.iter().for_each(|name| self.rows.put(Key::of(name), peer.clone()));
             }
             Edit(name, edit) => self.rows.entry(&Key::<Peer>::of(name))?.edit(edit),
@@ -151,9 +162,10 @@ impl State {
                 status.iter().for_each(|status| peer.status.clone_from(status));
             }
             Invite(name, secret, made) => {
+                let epoch = self.peer(name)?.unwrap_or_default().epoch;
                 self.rows.put(
                     Key::table().bytes(&secret.0),
-                    Invitation { name: name.clone(), made: *made, used_by: None },
+                    Invitation { name: name.clone(), epoch, made: *made, used_by: None },
                 );
             }
             Redeem { secret, key, at } => {
@@ -164,6 +176,7 @@ impl State {
                 }
                 return Ok(Applied::Redeemed(invited));
             }
+            DirectoryCommand::Access(name, command) => return self.change_access(name, command),
             SetFlow(flow) => self.rows.entry(&Key::<Policy>::table())?.flow = *flow,
             SetThrottle(profile, throttle) => {
                 self.rows.entry(&Key::<Policy>::table())?.throttles[*profile as usize] = *throttle;

@@ -3,6 +3,7 @@
 //! Whatever must be exact is decided here, the same on every replica. Nothing in this module reads
 //! a clock or touches the log.
 
+mod access;
 mod command;
 mod dedup;
 mod directory;
@@ -15,6 +16,7 @@ mod sweep;
 
 use std::collections::BTreeMap;
 
+pub use access::AccessCommand;
 pub(crate) use command::Bodies;
 pub use command::{Applied, Command, DirectoryCommand, Holder, Intake, OutboxCommand, Proposal, Shortfall};
 pub use directory::{Peer, Policy};

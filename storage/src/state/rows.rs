@@ -24,6 +24,8 @@ pub(crate) enum Table {
     Invites = 8,
     Policy = 9,
     Sweep = 10,
+    Epoch = 60,
+    Tokens = 61,
 }
 
 pub(crate) trait Row: Serialize + DeserializeOwned + Clone + Send + 'static {
@@ -139,6 +141,16 @@ impl Rows {
 
     pub(crate) fn remove<V: Row>(&mut self, key: Key<V>) {
         self.changed.insert(key.0, None);
+    }
+
+    /// Removes every row whose key starts with `prefix`.
+    pub(crate) fn remove_all<V: Row>(&mut self, prefix: &Key<V>) -> Result<(), Error> {
+        let mut from = prefix.clone();
+        while let Some((key, _)) = self.first(prefix, from)? {
+            self.remove(key.clone());
+            from = key.successor();
+        }
+        Ok(())
     }
 
     /// The first row at or after `from` whose key starts with `prefix`.

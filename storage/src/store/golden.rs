@@ -8,10 +8,11 @@ use bytes::Bytes;
 use tempfile::TempDir;
 use waypost_transport::{
     Lane, Name, Timestamp,
+    access::{Grant, Rule},
     bucket::Rate,
     codec,
     frame::{Incarnation, Turn},
-    peer::{Activity, Flow, PeerEdit, Profile, Role, Status, Throttle},
+    peer::{Action, Activity, Flow, PeerEdit, Profile, Role, Status, Throttle},
     secret::Fingerprint,
 };
 
@@ -24,7 +25,7 @@ use super::{
 };
 use crate::{
     disk::{Access, BLOCK, Disk, MemoryDisk},
-    state::{Bodies, Command, DirectoryCommand, Holder, Intake, OutboxCommand, Proposal},
+    state::{AccessCommand, Bodies, Command, DirectoryCommand, Holder, Intake, OutboxCommand, Proposal},
 };
 
 fn name(text: &str) -> Name {
@@ -37,7 +38,7 @@ fn hex(bytes: &[u8]) -> String {
 
 /// Every kind of command. Between them they leave a row in every table but the sweep's.
 fn commands() -> Vec<Command> {
-    use DirectoryCommand::{Add, Edit, Invite, Redeem, Seen, SetFlow, SetThrottle};
+    use DirectoryCommand::{Access, Add, Edit, Invite, Redeem, Seen, SetFlow, SetThrottle};
     use OutboxCommand::{Ack, Block, Hold, Purge, Release, Store};
     let (at, holder) = (Timestamp(1_700_000_000_000), Holder(Incarnation([2; 16]), Turn(3)));
     let intake = |from, lane, first, count, keys: &[&str]| Intake {
@@ -73,12 +74,16 @@ fn commands() -> Vec<Command> {
         flow: Some(Flow::Held),
         throttle: Some(Throttle::Limited(Rate::new(5, 2.5).unwrap())),
     };
+    let grant = Grant { action: Action::Read, addresses: "a*".parse().unwrap() };
     let directory = [
         Add(vec![name("bob")], Profile::Agent, Role::Viewer),
         Edit(name("bob"), edit),
         Seen(name("bob"), at, Some(Status { activity: Activity::Working, line: "busy".into() })),
         Invite(name("bob"), Fingerprint([4; 32]), at),
         Redeem { secret: Fingerprint([4; 32]), key: Fingerprint([5; 32]), at },
+        Access(name("bob"), AccessCommand::Revoke),
+        Access(name("bob"), AccessCommand::Token(Fingerprint([6; 32]))),
+        Access(name("bob"), AccessCommand::Rule(Rule { grant, allows: true })),
         SetFlow(Flow::Refusing),
         SetThrottle(Profile::Agent, Throttle::Unlimited),
     ];

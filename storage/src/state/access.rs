@@ -1,0 +1,79 @@
+//! The directory's record of who may get in, and do what: epochs, tokens and rules.
+
+use serde::{Deserialize, Serialize};
+use waypost_transport::{
+    Name,
+    access::{Epoch, Rule},
+    call::Denial,
+    secret::Fingerprint,
+    token::Token,
+};
+
+use super::{
+    Applied, Peer, State,
+    rows::{Key, Row, Table},
+};
+use crate::Error;
+
+/// A change to one peer's access.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum AccessCommand {
+    /// Adds a rule.
+    Rule(Rule),
+    /// Records a token by the fingerprint of its secret.
+    Token(Fingerprint),
+    /// Gives it a new epoch.
+    Revoke,
+}
+
+/// The last that was given out.
+impl Row for Epoch {
+    const TABLE: Table = Table::Epoch;
+}
+
+/// A token, keyed by its peer and the fingerprint of its secret.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Issued;
+
+impl Row for Issued {
+    const TABLE: Table = Table::Tokens;
+}
+
+impl State {
+    /// The epoch of the token's peer, if the token is good.
+    pub fn bearer(&self, token: &Token) -> Result<Option<Epoch>, Error> {
+        let issued = self.rows.get(&Key::<Issued>::of(&token.name).bytes(&token.secret.fingerprint().0))?;
+        Ok(issued.and(self.peer(&token.name)?).map(|peer| peer.epoch))
+    }
+
+    /// The newest epoch that this copy of the directory knows of.
+    pub fn last_epoch(&self) -> Result<Epoch, Error> {
+        Ok(self.rows.get(&Key::<Epoch>::table())?.as_deref().copied().unwrap_or_default())
+    }
+
+    pub(super) fn next_epoch(&mut self) -> Result<Epoch, Error> {
+        let last: &mut Epoch = self.rows.entry(&Key::table())?;
+        last.0 += 1;
+        Ok(*last)
+    }
+
+    pub(super) fn change_access(&mut self, name: &Name, command: &AccessCommand) -> Result<Applied, Error> {
+        let Some(peer) = self.peer(name)? else {
+            return Ok(Applied::Denied(Denial::UnknownPeer(name.clone())));
+        };
+        match command {
+            AccessCommand::Rule(rule) => {
+                let Some(rules) = peer.rules.with(rule) else {
+                    return Ok(Applied::Denied(Denial::TooManyRules));
+                };
+                self.rows.entry(&Key::<Peer>::of(name))?.rules = rules;
+            }
+            AccessCommand::Token(secret) => self.rows.put(Key::of(name).bytes(&secret.0), Issued),
+            AccessCommand::Revoke => {
+                self.rows.entry(&Key::<Peer>::of(name))?.epoch = self.next_epoch()?;
+                self.rows.remove_all(&Key::<Issued>::of(name))?;
+            }
+        }
+        Ok(Applied::Done)
+    }
+}
