@@ -13,7 +13,7 @@ use waypost_storage::{
     state::{Applied, Command, DirectoryCommand, Peer, Policy},
 };
 use waypost_transport::{
-    Load, Name, Timestamp,
+    Kind, Load, Name, Timestamp,
     access::Epoch,
     bucket::Rate,
     budget::Permit,
@@ -146,6 +146,9 @@ async fn answer(
         revised(site)?;
         Ok(outcome)
     };
+    if let Some(name) = stranger(&request) {
+        return Ok(Err(Denial::NotAPeer(name.clone())));
+    }
     match request {
         List(after) => {
             let (page, policy) =
@@ -210,6 +213,21 @@ async fn with_presence(site: &Arc<Site>, mut peers: Vec<PeerInfo>) -> Vec<PeerIn
         }
     }
     peers
+}
+
+/// A name of another kind, in a request that only suits peers.
+fn stranger(request: &DirectoryRequest) -> Option<&Name> {
+    let names = match request {
+        DirectoryRequest::Add(names, ..) => names,
+        DirectoryRequest::Invite(name) | DirectoryRequest::Kick(name) | DirectoryRequest::Access(name, _) => {
+            std::slice::from_ref(name)
+        }
+        DirectoryRequest::Edit(name, edit) if edit.profile.is_some() || edit.role.is_some() => {
+            std::slice::from_ref(name)
+        }
+        _ => &[],
+    };
+    names.iter().find(|name| name.kind() != Kind::Peer)
 }
 
 /// A peer as `line` may see it, if at all.

@@ -8,7 +8,7 @@ use ractor::ActorCell;
 use rustls::pki_types::CertificateDer;
 use tokio::{sync::oneshot, time::timeout};
 use waypost_transport::{
-    Name,
+    Kind, Name,
     ending::{Ending, Hangup},
     frame::{Enrolled, Hello},
     inlet::Arrival,
@@ -100,6 +100,9 @@ impl Listener {
                 let name = acting_as.unwrap_or_else(|| certified.clone());
                 if name != certified && certified != Name::admin() {
                     return Err(denied("only the administrator may act as another peer"));
+                }
+                if name.kind() != Kind::Peer {
+                    return Err(denied(format!("{name} is not a peer")));
                 }
                 let most = self.site.settings().max_connections_per_peer;
                 if self.site.grounds.roster.others(&name, incarnation) >= most {

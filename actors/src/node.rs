@@ -103,6 +103,9 @@ pub enum StartError {
     /// The administrator's credentials cannot be written.
     #[error(transparent)]
     Credentials(#[from] CredentialsError),
+    /// The name is a channel's or a queue's.
+    #[error("a node takes a plain name: {0}")]
+    Name(#[from] waypost_transport::name::InvalidName),
 }
 
 /// Why a node stopped badly.
@@ -132,6 +135,7 @@ impl Node {
     pub async fn start(options: NodeOptions) -> Result<Self, StartError> {
         let NodeOptions { home, listen, advertise, name, settings, progress, socket, disk } = options;
         settings.check()?;
+        name.iter().try_for_each(|name| Name::peer(name.as_str()).map(drop))?;
         // Nothing is made or changed until the home and the port are known to be free.
         let home = Home(home);
         let early_lock = home.0.exists().then(|| home.lock()).transpose()?;

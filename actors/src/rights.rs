@@ -2,7 +2,7 @@
 
 use waypost_storage::state::{Peer, Policy};
 use waypost_transport::{
-    Name,
+    Kind, Name,
     access::{Epoch, Rules},
     bucket::Rate,
     peer::{Action, Profile, Role},
@@ -36,11 +36,11 @@ impl Rights {
 
     /// `record` is the directory's for `to`. For a channel, this is the answer for a non-member.
     pub(crate) fn may_send_to(&self, to: &Name, record: &Peer) -> bool {
-        let by_default = match to.as_str().split_once(':') {
-            None => self.profile.may_send_to(record.profile),
+        let by_default = match to.kind() {
+            Kind::Peer => self.profile.may_send_to(record.profile),
             // Only whoever got the request can know this address.
-            Some(("reply", _)) => return true,
-            Some(_) => self.profile == Profile::Service,
+            Kind::Reply => return true,
+            Kind::Channel | Kind::Queue => self.profile == Profile::Service,
         };
         self.may(Action::Send, to, by_default)
     }
@@ -52,10 +52,10 @@ impl Rights {
 
     /// Whether it may see the messages at `address`: work a queue, join a channel, look into an outbox.
     pub(crate) fn may_read(&self, address: &Name) -> bool {
-        let by_default = match address.as_str().split_once(':') {
-            Some(("queue", _)) => self.profile == Profile::Service,
-            Some(("channel", _)) => self.profile != Profile::Device,
-            _ => false,
+        let by_default = match address.kind() {
+            Kind::Queue => self.profile == Profile::Service,
+            Kind::Channel => self.profile != Profile::Device,
+            Kind::Peer | Kind::Reply => false,
         };
         *address == self.name || self.may(Action::Read, address, by_default)
     }

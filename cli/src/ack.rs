@@ -32,7 +32,7 @@ impl FromStr for Span {
             let (first, last) = (first?, last?);
             (first.seq <= last.seq).then(|| Self { to: first.to, seqs: first.seq..last.seq + 1 })
         };
-        text.trim().split_once(':').and_then(parse).ok_or("an id looks like bob:5, and a range like bob:5-9")
+        text.trim().rsplit_once(':').and_then(parse).ok_or("an id looks like bob:5, and a range like bob:5-9")
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) struct Context {
     #[arg(long, global = true, value_name = "ADDR", value_delimiter = ',', value_parser = relay_address)]
     relay: Vec<String>,
     /// Act as this peer (for the administrator)
-    #[arg(long = "as", global = true, value_name = "NAME")]
+    #[arg(long = "as", global = true, value_name = "NAME", value_parser = Name::peer)]
     pub(crate) acting_as: Option<Name>,
     /// Print results as JSON, one object a line
     #[arg(long, global = true)]

@@ -48,7 +48,7 @@ pub use receiving::{Delivery, ReceiveOptions, Receiver};
 pub use sending::{Chain, Message, NotStored, Outcome, Pending};
 pub use traffic::Traffic;
 pub use waypost_transport::{
-    Lane, Load, MessageId, Name, Refusal, Seq, Seqs, Timestamp,
+    Kind, Lane, Load, MessageId, Name, Refusal, Seq, Seqs, Timestamp,
     access::{Glob, Grant, Rule, Rules},
     bucket::Rate,
     call::{Denial, Receipt},

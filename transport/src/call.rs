@@ -116,10 +116,10 @@ pub enum Denial {
     #[error("forbidden: only an operator may do that")]
     Forbidden,
     /// There is no such peer.
-    #[error("no peer is named {0}")]
+    #[error("no {kind} is named {name}", kind = .0.kind(), name = .0.bare())]
     UnknownPeer(Name),
     /// There is such a peer already.
-    #[error("a peer named {0} already exists")]
+    #[error("a {kind} named {name} already exists", kind = .0.kind(), name = .0.bare())]
     PeerExists(Name),
     /// The administrator's credentials and role come from the node's home alone.
     #[error("the administrator cannot be invited, given a token, restricted or removed")]
@@ -139,4 +139,7 @@ pub enum Denial {
     /// The peer has as many rules as it may.
     #[error("a peer has {} grants at most: let one pattern stand for several", Rules::MAX)]
     TooManyRules,
+    /// The request is about peers, and names something else.
+    #[error("{0} is not a peer")]
+    NotAPeer(Name),
 }

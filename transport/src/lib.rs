@@ -30,7 +30,7 @@ pub mod token;
 
 pub use load::Load;
 pub use message::{Lane, MessageId};
-pub use name::Name;
+pub use name::{Kind, Name};
 pub use refusal::Refusal;
 pub use seqs::{Seq, Seqs};
 pub use timestamp::Timestamp;

@@ -285,7 +285,8 @@ mod tests {
     #[test]
     fn ids_read_back() {
         assert_eq!("Bob:42".parse::<MessageId>().unwrap().to_string(), "bob:42");
-        for bad in ["bob", "bob:", ":1", "bob:0", "bob:-1", "bob:18446744073709551615"] {
+        assert_eq!("queue:builds:42".parse::<MessageId>().unwrap().to.as_str(), "queue:builds");
+        for bad in ["queue:builds", "bob", "bob:", ":1", "bob:0", "bob:-1", "bob:18446744073709551615"] {
             assert!(bad.parse::<MessageId>().is_err(), "{bad}");
         }
     }

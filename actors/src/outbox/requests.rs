@@ -2,7 +2,7 @@
 
 use waypost_storage::state::{OutboxCommand, Standing};
 use waypost_transport::{
-    Seqs, Timestamp,
+    Kind, Seqs, Timestamp,
     budget::Permit,
     call::{CallId, Denial, OutboxRequest, PAGE, Response},
     frame::RelayFrame,
@@ -48,6 +48,7 @@ impl Watches {
                 caller.answer(RelayFrame::Reply(id, Ok(Response::Blocks(blocks, next))), permit);
                 return Ok(());
             }
+            OutboxRequest::Block(sender, _) if sender.kind() != Kind::Peer => Err(Denial::NotAPeer(sender)),
             OutboxRequest::Block(sender, blocked) if is_own => match desk.site.peer(&sender)? {
                 None => Err(Denial::UnknownPeer(sender)),
                 Some((peer, _)) if blocked && peer.role == Role::Operator => Err(Denial::Unblockable(sender)),

@@ -14,7 +14,7 @@ use crate::{context::Context, exit::Exit, terminal::Output};
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// 1 to 64 of a-z 0-9 . _ -
-    #[arg(value_name = "NAME", required = true)]
+    #[arg(value_name = "NAME", required = true, value_parser = Name::peer)]
     names: Vec<Name>,
     /// service, agent or device
     #[arg(long, default_value_t)]

@@ -4,7 +4,7 @@ use std::{borrow::Cow, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use waypost_transport::{
-    Load, Name, Timestamp,
+    Kind, Load, Name, Timestamp,
     access::{Epoch, Rules},
     bucket::Rate,
     call::Denial,
@@ -20,7 +20,7 @@ use crate::Error;
 
 const INVITE_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
-/// A peer's record.
+/// A peer's record. Channels and queues have one too, for their cap and their pause.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Peer {
     /// Its profile.
@@ -111,9 +111,16 @@ impl State {
 
     /// The `most` peers after `after`, by name.
     pub fn peers(&self, after: Option<&Name>, most: usize) -> Result<Vec<(Name, Peer)>, Error> {
-        let from = after.map_or(Key::table(), |after| Key::<Peer>::of(after).successor());
-        let found = self.rows.scan(Key::table(), from).take(most);
-        found.map(|found| found.and_then(|(key, peer)| Ok((key.name_at(0)?, peer.into_owned())))).collect()
+        self.records(Kind::Peer, after, most)
+    }
+
+    /// The `most` records of one kind after `after`, by name.
+    pub fn records(&self, kind: Kind, after: Option<&Name>, most: usize) -> Result<Vec<(Name, Peer)>, Error> {
+        let prefix = Key::<Peer>::table().bytes(kind.prefix().as_bytes());
+        let from = after.map_or(prefix.clone(), |after| Key::of(after).successor());
+        let found = self.rows.scan(prefix, from);
+        let named = found.map(|found| found.and_then(|(key, peer)| Ok((key.name_at(0)?, peer.into_owned()))));
+        named.filter(|found| !matches!(found, Ok((name, _)) if name.kind() != kind)).take(most).collect()
     }
 
     /// The relay-wide policy.
