@@ -7,7 +7,7 @@ use waypost_storage::{
     state::{AccessCommand, Applied, DirectoryCommand, Peer},
 };
 use waypost_transport::{
-    Name,
+    Kind, Name,
     access::{AccessRequest, Epoch},
     call::{Denial, Response},
     ending::{Ending, Hangup},
@@ -15,7 +15,7 @@ use waypost_transport::{
     token::Token,
 };
 
-use crate::{directory, line::Line, site::Site};
+use crate::{directory, line::Line, removal, site::Site};
 
 pub(crate) async fn answer(
     site: &Arc<Site>,
@@ -24,56 +24,58 @@ pub(crate) async fn answer(
     request: AccessRequest,
 ) -> Result<Result<Response, Denial>, Error> {
     let rights = line.rights();
-    let rules = || {
+    let rules = || -> Result<_, Error> {
         let found = site.peer(&name)?.map(|(peer, _)| Response::Rules(peer.rules));
         Ok(found.ok_or_else(|| Denial::UnknownPeer(name.clone())))
     };
-    let (command, response) = match request {
+    let change = async |command| {
+        let applied = directory::propose(site, DirectoryCommand::Access(name.clone(), command)).await?;
+        directory::revised(site)?;
+        Ok::<_, Error>(if let Applied::Denied(denial) = applied { Err(denial) } else { Ok(()) })
+    };
+    let (outcome, response, deed) = match request {
         AccessRequest::Rules if rights.may_inspect() || name == line.name => return rules(),
         AccessRequest::Rules => return Ok(Err(Denial::Forbidden)),
         _ if !rights.is_operator() => return Ok(Err(Denial::Forbidden)),
         _ if name == Name::admin() => return Ok(Err(Denial::Administrator)),
-        AccessRequest::Rule(rule) => (AccessCommand::Rule(rule), None),
+        _ if name.kind() != Kind::Peer => return Ok(Err(Denial::NotAPeer(name))),
+        AccessRequest::Rule(rule) => {
+            let deed = format!(
+                "{} {} {}",
+                if rule.allows { "granted" } else { "ungranted" },
+                rule.grant.action,
+                rule.grant.addresses
+            );
+            (change(AccessCommand::Rule(rule)).await?, rules()?, deed)
+        }
         AccessRequest::Token => {
             let token = Token { name: name.clone(), secret: Secret::random() };
-            (AccessCommand::Token(token.secret.fingerprint()), Some(Response::Token(token)))
+            let outcome = change(AccessCommand::Token(token.secret.fingerprint())).await?;
+            (outcome, Ok(Response::Token(token)), "issued a token".into())
         }
-        AccessRequest::Revoke => (AccessCommand::Revoke, Some(Response::Done)),
+        // The answer would be cut off with the session.
+        _ if name == line.name => return Ok(Err(Denial::Oneself)),
+        AccessRequest::Revoke => (change(AccessCommand::Revoke).await?, Ok(Response::Done), "revoked".into()),
+        AccessRequest::Remove => (removal::remove(site, &name).await?, Ok(Response::Done), "removed".into()),
     };
-    let change = match &command {
-        AccessCommand::Rule(rule) => format!("changed a grant: {rule}"),
-        AccessCommand::Token(_) => "issued a token".into(),
-        AccessCommand::Revoke => "revoked all credentials".into(),
-    };
-    if let Applied::Denied(denial) =
-        directory::propose(site, DirectoryCommand::Access(name.clone(), command)).await?
-    {
-        return Ok(Err(denial));
-    }
-    tracing::info!(operator = %line.name, peer = %name, "{change}");
-    directory::revised(site)?;
-    response.map_or_else(rules, |response| Ok(Ok(response)))
+    Ok(outcome.inspect(|()| tracing::info!(operator = %line.name, peer = %name, "{deed}")).and(response))
 }
 
 /// Turns away a certificate that was issued under an epoch other than its peer's present one.
-pub(crate) fn check_epoch(site: &Site, name: &Name, peer: Option<&Peer>, epoch: Epoch) -> Result<(), Hangup> {
-    if peer.is_some_and(|peer| peer.epoch == epoch) {
-        return Ok(());
+/// `known` is the directory's last epoch before `peer` was read: a node that lags must not deny for good.
+pub(crate) fn check_epoch(
+    name: &Name,
+    peer: Option<&Peer>,
+    epoch: Epoch,
+    known: Epoch,
+) -> Result<(), Hangup> {
+    match peer {
+        Some(peer) if peer.epoch == epoch => Ok(()),
+        _ if known >= epoch => Err(Hangup::Local(Ending::Denied, void(name))),
+        _ => {
+            Err(Hangup::Local(Ending::Restart, "this certificate is newer than the node's directory".into()))
+        }
     }
-    // A node that lags has not yet heard of a new peer, or a new epoch.
-    let is_old = peer.map_or_else(
-        || {
-            site.directory()
-                .read(|state| Ok(state.last_epoch()? >= epoch && state.peer(name)?.is_none()))
-                .unwrap_or(false)
-        },
-        |peer| peer.epoch > epoch,
-    );
-    Err(if is_old {
-        Hangup::Local(Ending::Denied, void(name))
-    } else {
-        Hangup::Local(Ending::Restart, "this certificate is newer than the node's directory".into())
-    })
 }
 
 pub(crate) fn void(name: &Name) -> String {

@@ -31,8 +31,12 @@ impl Gate {
         self.0.send_modify(|_| {});
     }
 
+    pub(crate) fn revisions(&self) -> watch::Receiver<Weak<Site>> {
+        self.0.subscribe()
+    }
+
     pub(crate) fn admit(&self, token: &str) -> Result<Bearer, TokenError> {
-        let (token, mut site) = (token.parse().map_err(|_| TokenError::Invalid)?, self.0.subscribe());
+        let (token, mut site) = (token.parse().map_err(|_| TokenError::Invalid)?, self.revisions());
         Ok(Bearer { epoch: look_up(&mut site, &token)?, token, site })
     }
 }

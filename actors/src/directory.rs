@@ -30,6 +30,7 @@ use crate::{
     errand::{Errand, Finding},
     line::{Caller, Line},
     mailbox::{Behavior, Fault, Next},
+    removal,
     rights::Rights,
     site::Site,
 };
@@ -53,7 +54,7 @@ pub(crate) struct Directory {
 
 impl Directory {
     pub(crate) fn new(site: Arc<Site>) -> Self {
-        Self { site, work: FuturesUnordered::new() }
+        Self { work: [removal::resume(site.clone()).boxed()].into_iter().collect(), site }
     }
 }
 
@@ -174,7 +175,10 @@ async fn answer(
         }
         DirectoryRequest::Access(name, request) => access::answer(site, line, name, request).await,
         _ if !line.rights().is_operator() => Ok(Err(Denial::Forbidden)),
-        Add(names, profile, role) => change(DirectoryCommand::Add(names, profile, role)).await,
+        Add(names, profile, role) => match removal::finish(site, &names).await? {
+            Ok(()) => change(DirectoryCommand::Add(names, profile, role)).await,
+            Err(denial) => Ok(Err(denial)),
+        },
         DirectoryRequest::Invite(name) if name == Name::admin() => Ok(Err(Denial::Administrator)),
         DirectoryRequest::Invite(name) => {
             let (secret, grounds) = (Secret::random(), &site.grounds);

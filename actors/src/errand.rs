@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use waypost_storage::store::GroupId;
-use waypost_transport::{Name, Timestamp, ending::Ending, frame::Incarnation};
+use waypost_transport::{Name, Timestamp, access::Epoch, ending::Ending, frame::Incarnation};
 
 use crate::site::Site;
 
@@ -15,6 +15,10 @@ pub(crate) enum Errand {
     /// Closes a peer's connections, but for this client's.
     Kick(Name, Incarnation),
     Presence(Vec<Name>),
+    /// Wipes the outbox of an address that was removed.
+    Wipe(Name, Epoch),
+    /// Forgets when a removed peer was last connected.
+    Forget(Name),
 }
 
 /// The answer to an [`Errand`], under the same limit.
@@ -23,6 +27,7 @@ pub(crate) enum Finding {
     Count(u64),
     /// Whether each peer is connected to the node, and when it last left.
     Presence(Vec<(bool, Option<Timestamp>)>),
+    Done,
 }
 
 /// No answer came. The errand may or may not have been run.
@@ -49,6 +54,11 @@ pub(crate) async fn run(
             lines.retain(|line| line.incarnation != spared);
             lines.iter().for_each(|line| line.end(Ending::Kicked, "an operator closed this connection"));
             Finding::Count(lines.len() as u64)
+        }
+        Errand::Wipe(name, epoch) => crate::removal::wipe(site, name, epoch).await.map(|()| Finding::Done)?,
+        Errand::Forget(name) => {
+            site.grounds.roster.forget(&name);
+            Finding::Done
         }
         Errand::Presence(names) => {
             Finding::Presence(names.iter().map(|name| site.grounds.roster.presence(name)).collect())

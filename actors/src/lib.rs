@@ -34,6 +34,7 @@ mod listener;
 mod mailbox;
 mod node;
 mod outbox;
+mod removal;
 mod restarts;
 mod rights;
 mod roster;

@@ -110,9 +110,10 @@ impl Listener {
                     return Err(Hangup::Local(Ending::Restart, detail));
                 }
                 let revision = self.site.revision();
+                let known = self.site.directory().read(|state| state.last_epoch()).map_err(restarting)?;
                 let record = self.site.peer(&name).map_err(restarting)?;
                 if certified != Name::admin() {
-                    check_epoch(&self.site, &name, record.as_ref().map(|(peer, _)| peer), epoch)?;
+                    check_epoch(&name, record.as_ref().map(|(peer, _)| peer), epoch, known)?;
                 }
                 let record = record.ok_or_else(|| denied(format!("no peer is named {name}")))?;
                 Session::spawn(

@@ -3,7 +3,12 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use waypost_transport::{Name, Timestamp, budget::Budget, ending::Ending, frame::Incarnation};
+use waypost_transport::{
+    Name, Timestamp,
+    budget::Budget,
+    ending::{Ending, Hangup},
+    frame::Incarnation,
+};
 
 use crate::line::{Allowance, Line};
 
@@ -41,10 +46,19 @@ impl Roster {
 
     pub(crate) fn leave(&self, line: &Arc<Line>, now: Timestamp) {
         if let Some(presence) = self.0.lock().get_mut(&line.name) {
-            presence.left = Some(now);
+            // Otherwise it may have been removed, and the name may be another's by now.
+            if !matches!(line.ending.get(), Some(Hangup::Local(Ending::Denied, _))) {
+                presence.left = Some(now);
+            }
             if presence.lines.get(&line.incarnation).is_some_and(|listed| Arc::ptr_eq(listed, line)) {
                 presence.lines.remove(&line.incarnation);
             }
+        }
+    }
+
+    pub(crate) fn forget(&self, name: &Name) {
+        if let Some(presence) = self.0.lock().get_mut(name) {
+            (presence.left, presence.allowance) = (None, None);
         }
     }
 

@@ -56,6 +56,10 @@ impl Router {
         directory.expect("the directory starts before its callers").post(message, permit);
     }
 
+    pub(crate) fn outbox(&self, name: &Name) -> Option<Mailbox<ToOutbox>> {
+        self.route(name).outboxes.get(name).cloned()
+    }
+
     pub(crate) fn wake_outbox(&self, name: &Name) {
         self.route(name).outboxes.get(name).inspect(|outbox| outbox.wake());
     }

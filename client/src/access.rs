@@ -35,6 +35,11 @@ impl Client {
         self.access(name, AccessRequest::Revoke).await.map(drop)
     }
 
+    /// For operators: removes a peer, with its credentials, grants and messages.
+    pub async fn remove_peer(&self, name: &Name) -> Result<(), Error> {
+        self.access(name, AccessRequest::Remove).await.map(drop)
+    }
+
     async fn add_rule(&self, name: &Name, rule: Rule) -> Result<Rules, Error> {
         expect!(self.access(name, AccessRequest::Rule(rule)).await?, Response::Rules(rules) => rules)
     }

@@ -126,6 +126,8 @@ pub enum AccessRequest {
     Token,
     /// Voids its certificates, tokens and invites, and ends its sessions.
     Revoke,
+    /// Removes it, with its credentials, rules and messages.
+    Remove,
 }
 
 impl AccessRequest {
@@ -146,7 +148,10 @@ mod tests {
     fn a_star_stands_for_any_part_of_a_name() {
         for (glob, covered, others) in [
             ("Bob", &["bob"][..], &["bobby", "bo"][..]),
-            ("*", &["bob"], &[]),
+            ("*", &["bob", "queue:a"], &[]),
+            ("*a", &["a"], &["queue:a"]),
+            ("q*", &["queue"], &["queue:a"]),
+            ("queue:*", &["queue:a"], &["channel:a", "queue"]),
             ("a*a", &["aa", "aba"], &["a", "ab"]),
             ("*-eu-*.*", &["x-eu-1.a", "-eu-."], &["x.-eu-1", "x-eu"]),
         ] {

@@ -142,4 +142,10 @@ pub enum Denial {
     /// The request is about peers, and names something else.
     #[error("{0} is not a peer")]
     NotAPeer(Name),
+    /// The address is gone, and its outbox could not be reached.
+    #[error("{0} is removed, but its messages are not yet discarded: try again")]
+    Removing(Name),
+    /// An operator would lock itself out.
+    #[error("an operator cannot revoke or remove itself: ask another")]
+    Oneself,
 }

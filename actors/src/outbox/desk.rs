@@ -22,6 +22,8 @@ pub(super) struct Desk {
     shard: Mailbox<Submission>,
     /// Each comes back unless the shard fails, which ends this actor too.
     submissions: usize,
+    /// Its address was removed.
+    pub(super) is_orphan: bool,
 }
 
 impl Desk {
@@ -33,15 +35,18 @@ impl Desk {
         (peer, policy): (Peer, Policy),
         revision: u64,
     ) -> Self {
-        Self { site, name, own, peer, policy, revision, shard, submissions: 0 }
+        Self { site, name, own, peer, policy, revision, shard, submissions: 0, is_orphan: false }
     }
 
     /// Returns whether the directory had changed.
     pub(super) fn refresh(&mut self) -> Result<bool, Error> {
         let revision = self.site.revision();
         let changed = std::mem::replace(&mut self.revision, revision) != revision;
-        if changed && let Some(record) = self.site.peer(&self.name)? {
-            (self.peer, self.policy) = record;
+        if changed {
+            match self.site.peer(&self.name)?.filter(|(peer, _)| peer.born == self.peer.born) {
+                Some(record) => (self.peer, self.policy) = record,
+                None => self.is_orphan = true,
+            }
         }
         Ok(changed)
     }

@@ -131,6 +131,10 @@ impl Behavior for Outbox {
     fn handle(&mut self, now: Instant, message: ToOutbox, permit: Permit) -> Result<(), Fault> {
         self.active = now;
         self.catch_up()?;
+        if self.desk.is_orphan && !matches!(message, ToOutbox::Applied(..)) {
+            // Its caller asks again, and learns that the address is gone.
+            return Ok(());
+        }
         self.holds.recover(&mut self.desk)?;
         let desk = &mut self.desk;
         match message {
@@ -151,6 +155,11 @@ impl Behavior for Outbox {
 
     fn advance(&mut self, cx: &mut Context, now: Instant) -> Result<Next, Fault> {
         self.catch_up()?;
+        if self.desk.is_orphan {
+            let Desk { site, name, own, .. } = &self.desk;
+            let is_done = !self.desk.has_submissions() && site.router.retire(name, own, true);
+            return Ok(if is_done { Next::Stop } else { Next::Wait(None) });
+        }
         self.holds.advance(&mut self.desk, cx)?;
         let room_due = self.intakes.advance(&self.desk, cx, now)?;
         if self.holds.is_busy()

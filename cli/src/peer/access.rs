@@ -1,10 +1,10 @@
-//! `waypost peer token` and `waypost peer revoke`.
+//! `waypost peer token`, `revoke` and `rm`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::json;
 use waypost_client::Name;
 
-use crate::context::Context;
+use crate::{context::Context, terminal};
 
 pub(super) async fn token(name: &Name, context: &Context) -> Result<()> {
     let token = context.with_client(async |client| Ok(client.token(name).await?)).await?.to_string();
@@ -16,4 +16,19 @@ pub(super) async fn revoke(name: &Name, context: &Context) -> Result<()> {
     let text =
         format!("revoked {name}'s certificates, tokens and invites; `peer invite {name}` lets it in again");
     context.report(json!({ "name": name, "revoked": true }), text).await
+}
+
+pub(super) async fn remove(name: &Name, force: bool, context: &Context) -> Result<()> {
+    let removed = context.with_client(async |client| {
+        if !force {
+            let backlog = client.peer(name).await?.details.map(|details| details.backlog.count);
+            let now = backlog.map(|count| format!(" ({count} now)")).unwrap_or_default();
+            if !terminal::confirm(format!("Remove {name}, and every message waiting for it{now}?")).await? {
+                bail!("nothing was removed: answer yes, or give --force");
+            }
+        }
+        Ok(client.remove_peer(name).await?)
+    });
+    removed.await?;
+    context.report(json!({ "name": name, "removed": true }), format!("removed {name}")).await
 }

@@ -58,6 +58,14 @@ pub(crate) enum Command {
         /// The peer
         name: Name,
     },
+    /// Remove a peer, with its credentials, grants and messages
+    Rm {
+        /// The peer
+        name: Name,
+        /// Do not ask first
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 pub(crate) async fn run(command: Command, context: &Context) -> Result<()> {
@@ -71,6 +79,7 @@ pub(crate) async fn run(command: Command, context: &Context) -> Result<()> {
         Command::Resume { name } => control::set_flow(Some(name), Flow::Open, context).await,
         Command::Kick { name } => kick(&name, context).await,
         Command::Token { name } => access::token(&name, context).await,
+        Command::Rm { name, force } => access::remove(&name, force, context).await,
         Command::Revoke { name } => access::revoke(&name, context).await,
     }
 }

@@ -24,6 +24,8 @@ pub enum AccessCommand {
     Token(Fingerprint),
     /// Gives it a new epoch.
     Revoke,
+    /// Removes it, and bars its name until its outbox is wiped.
+    Remove,
 }
 
 /// The last that was given out.
@@ -57,6 +59,10 @@ impl State {
         Ok(*last)
     }
 
+    pub(super) fn void_tokens(&mut self, name: &Name) -> Result<(), Error> {
+        self.rows.remove_all(&Key::<Issued>::of(name))
+    }
+
     pub(super) fn change_access(&mut self, name: &Name, command: &AccessCommand) -> Result<Applied, Error> {
         let Some(peer) = self.peer(name)? else {
             return Ok(Applied::Denied(Denial::UnknownPeer(name.clone())));
@@ -71,8 +77,9 @@ impl State {
             AccessCommand::Token(secret) => self.rows.put(Key::of(name).bytes(&secret.0), Issued),
             AccessCommand::Revoke => {
                 self.rows.entry(&Key::<Peer>::of(name))?.epoch = self.next_epoch()?;
-                self.rows.remove_all(&Key::<Issued>::of(name))?;
+                self.void_tokens(name)?;
             }
+            AccessCommand::Remove => self.remove_record(name)?,
         }
         Ok(Applied::Done)
     }

@@ -93,6 +93,8 @@ pub enum OutboxCommand {
     },
     /// Blocks a sender (`true`) or lifts the block.
     Block(Name, bool),
+    /// Forgets all that it holds, for the removal that has this epoch.
+    Wipe(Epoch),
 }
 
 /// One receiver of one run of a client.
@@ -152,6 +154,8 @@ pub enum DirectoryCommand {
     SetThrottle(Profile, Throttle),
     /// Changes a peer's access.
     Access(Name, AccessCommand),
+    /// Frees a name whose outbox was wiped for the removal that has this epoch.
+    Removed(Name, Epoch),
 }
 
 /// What a command came to.

@@ -157,6 +157,9 @@ impl State {
                     if self.peer(name)?.is_some() {
                         return Ok(Applied::Denied(Denial::PeerExists(name.clone())));
                     }
+                    if self.removal(name)?.is_some() {
+                        return Ok(Applied::Denied(Denial::Removing(name.clone())));
+                    }
                 }
                 let born = self.next_epoch()?;
                 let peer = Peer { profile: *profile, role: *role, born, epoch: born, ..Peer::default() };
@@ -184,6 +187,7 @@ impl State {
                 return Ok(Applied::Redeemed(invited));
             }
             DirectoryCommand::Access(name, command) => return self.change_access(name, command),
+            DirectoryCommand::Removed(name, epoch) => self.finish_removal(name, *epoch)?,
             SetFlow(flow) => self.rows.entry(&Key::<Policy>::table())?.flow = *flow,
             SetThrottle(profile, throttle) => {
                 self.rows.entry(&Key::<Policy>::table())?.throttles[*profile as usize] = *throttle;

@@ -11,6 +11,7 @@ mod ending;
 mod intake;
 mod outbox;
 mod page;
+mod removal;
 pub(crate) mod rows;
 mod sweep;
 
@@ -77,6 +78,7 @@ impl State {
                 }
                 OutboxCommand::Ack(seqs) => self.settle(name, seqs).map(|_| Applied::Done),
                 OutboxCommand::Purge(at) => self.purge(name, *at),
+                OutboxCommand::Wipe(epoch) => self.wipe(name, *epoch),
                 OutboxCommand::Hold { holder, resume } => self.hold(name, *holder, *resume),
                 OutboxCommand::Release { holder, delivered_below } => {
                     self.release(name, *holder, *delivered_below)

@@ -32,6 +32,13 @@ pub(super) struct Queue {
     delivered_below: Seq,
 }
 
+impl Outbox {
+    /// An empty one that gives out none of its predecessor's ids, and knows nothing of them.
+    pub(super) fn after(last_seq: Seq) -> Self {
+        Self { last_seq, forgotten_below: last_seq + 1, ..Self::default() }
+    }
+}
+
 impl Row for Outbox {
     const TABLE: Table = Table::Outboxes;
 }

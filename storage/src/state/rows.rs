@@ -26,6 +26,7 @@ pub(crate) enum Table {
     Sweep = 10,
     Epoch = 60,
     Tokens = 61,
+    Removals = 62,
 }
 
 pub(crate) trait Row: Serialize + DeserializeOwned + Clone + Send + 'static {

@@ -81,16 +81,17 @@ async fn only_operators_change_access_and_nobody_the_administrators() {
             client.ungrant(on, all.clone()).await.map(drop),
             client.token(on).await.map(drop),
             client.revoke(on).await,
+            client.remove_peer(on).await,
         ]
     };
     for role in [Role::Member, Role::Viewer] {
         let client = relay.connect(&relay.add(&role.to_string(), Profile::Service, role).await).await;
         for on in [&bob, client.name()] {
-            assert_eq!(attempts(&client, on).await, vec![Err(Denial::Forbidden.into()); 4]);
+            assert_eq!(attempts(&client, on).await, vec![Err(Denial::Forbidden.into()); 5]);
         }
         assert_eq!(client.rules(&bob).await.ok(), (role == Role::Viewer).then(Rules::default));
     }
-    assert_eq!(attempts(&relay.admin, &Name::admin()).await, vec![Err(Denial::Administrator.into()); 4]);
+    assert_eq!(attempts(&relay.admin, &Name::admin()).await, vec![Err(Denial::Administrator.into()); 5]);
     let unknown = Denial::UnknownPeer(name("nobody"));
-    assert_eq!(attempts(&relay.admin, &name("nobody")).await, vec![Err(unknown.into()); 4]);
+    assert_eq!(attempts(&relay.admin, &name("nobody")).await, vec![Err(unknown.into()); 5]);
 }

@@ -1,9 +1,12 @@
 //! Tokens, and the end of a peer's credentials.
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, StreamExt, stream::FuturesOrdered};
 use waypost_actors::TokenError;
-use waypost_client::{Client, Error, Profile, Role, Token, enrol};
-use waypost_tests::{Relay, in_the_end, name, numbers, ready, store};
+use waypost_client::{
+    Action, Client, Denial, Error, Grant, Message, Outcome, Profile, Receipt, Refusal, Role, Rules, Token,
+    enrol,
+};
+use waypost_tests::{Relay, in_the_end, name, numbers, queue, ready, store};
 use waypost_transport::secret::Secret;
 
 #[track_caller]
@@ -58,4 +61,78 @@ async fn revoking_cuts_sessions_and_voids_every_credential_while_a_new_invite_wo
     assert_revoked(Client::connect(old).await);
     assert_revoked(enrol(&invite, &relay.options).await);
     assert_eq!(relay.node().authenticate(&bearers[1].1).err(), Some(TokenError::Invalid));
+}
+
+#[tokio::test]
+async fn a_peer_added_under_a_removed_name_inherits_nothing() {
+    let mut relay = Relay::start().await;
+    let (alice, old) = (relay.peer("alice").await, relay.add("bob", Profile::Agent, Role::Viewer).await);
+    let (bob, to) = (relay.connect(&old).await, name("bob"));
+    let (invite, token) = (relay.admin.invite(&to).await.unwrap(), relay.admin.token(&to).await.unwrap());
+    relay.admin.grant(&to, Grant { action: Action::Read, addresses: "*".parse().unwrap() }).await.unwrap();
+    let keyed = || Message::new("keyed").key("once".parse().unwrap());
+    let first = alice.send(&to, keyed()).await.await.into_result().unwrap();
+    store(&alice, &to, 0..2000, 8).await;
+    bob.block(alice.name()).await.unwrap();
+    let mut receiver = bob.receive().await.unwrap();
+
+    let (receipt, removed) = tokio::join!(alice.receipt(&first), relay.admin.remove_peer(&to));
+    assert_eq!((receipt, removed), (Err(Denial::UnknownPeer(to.clone()).into()), Ok(())));
+    assert_revoked(
+        in_the_end("the session to be cut", async {
+            loop {
+                if let cut @ Err(_) = receiver.next().await {
+                    break cut;
+                }
+            }
+        })
+        .await,
+    );
+    assert_eq!(alice.send(&to, "late").await.await, Outcome::Refused(Refusal::UnknownRecipient));
+    assert_revoked(Client::connect(old.clone()).await);
+
+    relay.admin.add_peers(&[name("bob")], Profile::Device, Role::Member).await.unwrap();
+    let info = relay.admin.peer(&to).await.unwrap();
+    assert_eq!((info.last_seen, info.details.unwrap().backlog.count), (None, 0));
+    let credentials = relay.enrol("bob").await;
+    relay.cut_power(2).await;
+    relay.restart().await.unwrap();
+    assert_revoked(Client::connect(old).await);
+    assert_revoked(enrol(&invite, &relay.options).await);
+    assert_eq!(relay.node().authenticate(&token.to_string()).err(), Some(TokenError::Invalid));
+    assert_eq!(relay.admin.rules(&to).await, Ok(Rules::default()));
+    assert_eq!(alice.receipt(&first).await, Ok(Receipt::Unknown));
+    let Outcome::Stored(again) = alice.send(&to, keyed()).await.await else { panic!("the key was kept") };
+    let mail = ready(&mut relay.connect(&credentials).await.receive().await.unwrap()).await;
+    assert_eq!(mail.iter().map(|delivery| delivery.id()).collect::<Vec<_>>(), [again]);
+}
+
+#[tokio::test]
+async fn no_message_on_its_way_outlives_a_removal() {
+    let relay = Relay::start().await;
+    let (alice, bob) = (relay.peer("alice").await, [name("bob")]);
+    for _ in 0..10 {
+        relay.admin.add_peers(&bob, Profile::Service, Role::Member).await.unwrap();
+        assert_eq!(relay.admin.peer(&bob[0]).await.unwrap().details.unwrap().backlog.count, 0);
+        let flood = async {
+            while !queue(&alice, &bob[0], 0..200, 512)
+                .await
+                .into_iter()
+                .collect::<FuturesOrdered<_>>()
+                .fold(false, async |ended, outcome| ended || !matches!(outcome, Outcome::Stored(_)))
+                .await
+            {}
+        };
+        let (_, removed) =
+            in_the_end("the removal", async { tokio::join!(flood, relay.admin.remove_peer(&bob[0])) }).await;
+        removed.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn an_operator_cannot_lock_itself_out() {
+    let relay = Relay::start().await;
+    let ops = relay.connect(&relay.add("ops", Profile::Service, Role::Operator).await).await;
+    assert_eq!(ops.revoke(ops.name()).await, Err(Denial::Oneself.into()));
+    assert_eq!(ops.remove_peer(ops.name()).await, Err(Denial::Oneself.into()));
 }
