@@ -67,6 +67,14 @@ impl NodeOptions {
             disk: None,
         }
     }
+
+    /// Checks what can be checked without the home or the network.
+    pub fn check(&self) -> Result<(), StartError> {
+        self.settings.check()?;
+        // Port 0 stands for one that is yet to be picked.
+        let port = self.listen.port().max((!self.advertise.is_empty()).into());
+        advertised(SocketAddr::new(self.listen.ip(), port), self.advertise.clone()).map(drop)
+    }
 }
 
 /// Why a node did not start.

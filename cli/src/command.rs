@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime;
 use tracing_subscriber::EnvFilter;
 use waypost_client::{Flow, Name};
@@ -32,6 +32,14 @@ struct Invocation {
 enum Command {
     /// Run a node
     Serve(serve::Args),
+    /// Show or check a node's settings
+    #[command(subcommand)]
+    Config(serve::review::Command),
+    /// Print a script that completes commands and flags in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     /// Stream messages through a temporary node, kill it midway, and count what arrives
     Demo,
     /// Add, inspect and change peers
@@ -98,6 +106,8 @@ impl Command {
     async fn run(self, context: &Context) -> Result<()> {
         match self {
             Self::Serve(args) => serve::run(args, context).await,
+            Self::Config(command) => serve::review::run(command, context).await,
+            Self::Completions { shell } => crate::completions::run(shell, Invocation::command()).await,
             Self::Demo => demo::run(context).await,
             Self::Peer(command) => peer::run(command, context).await,
             Self::Grant(args) => grant::run(args, true, context).await,

@@ -3,6 +3,7 @@
 mod ack;
 pub mod bench;
 mod command;
+mod completions;
 mod context;
 mod control;
 mod demo;

@@ -2,6 +2,7 @@
 
 mod config;
 mod recovery;
+pub(crate) mod review;
 
 use std::path::PathBuf;
 

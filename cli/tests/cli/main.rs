@@ -3,7 +3,9 @@
 // Clippy's allowance for tests does not reach their helpers.
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod bench;
+mod config;
 mod control;
 mod demo;
 mod login;
