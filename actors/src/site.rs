@@ -16,7 +16,7 @@ use waypost_storage::{
     state::{Peer, Policy},
     store::{Group, GroupId, Store},
 };
-use waypost_transport::{Load, Name, budget::Budget};
+use waypost_transport::{Kind, Load, Name, budget::Budget};
 
 use crate::{
     Settings, authority::Authority, bearer::Gate, census::Census, mailbox::Placement, roster::Roster,
@@ -121,7 +121,9 @@ impl Site {
     }
 
     pub(crate) fn peer(&self, name: &Name) -> Result<Option<(Peer, Policy)>, Error> {
-        self.directory().read(|state| Ok(state.peer(name)?.zip(Some(state.policy()?))))
+        // A reply outbox has no record: its own shard knows whether it exists.
+        let reply = (name.kind() == Kind::Reply).then(Peer::default);
+        self.directory().read(|state| Ok(state.peer(name)?.or(reply).zip(Some(state.policy()?))))
     }
 
     pub(crate) fn revision(&self) -> u64 {

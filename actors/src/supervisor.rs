@@ -108,6 +108,7 @@ impl Tree {
                     let shard =
                         mailbox::spawn(under(&format!("shard/{}", id.index())), |_| Shard::new(group));
                     site.router.set_shard(id, shard.clone());
+                    site.resume_replies(id);
                     shard.cell()
                 }
                 Child::Sessions => mailbox::spawn(under("sessions"), |_| Job(pending().boxed())).cell(),

@@ -53,6 +53,10 @@ enum Command {
     Login(login::Args),
     /// Send a message, or one for each line
     Send(send::Args),
+    /// Send a message, and print the reply to it
+    Request(crate::request::Request),
+    /// Answer a request
+    Reply(crate::request::Reply),
     /// Print messages, and acknowledge those that were written out
     Recv(recv::Args),
     /// Pass on what `send --spool` has kept, whenever a relay can be reached
@@ -114,6 +118,8 @@ impl Command {
             Self::Ungrant(args) => grant::run(args, false, context).await,
             Self::Login(args) => login::run(args, context).await,
             Self::Send(args) => send::run(args, context).await,
+            Self::Request(args) => crate::request::request(args, context).await,
+            Self::Reply(args) => crate::request::reply(args, context).await,
             Self::Recv(args) => recv::run(args, context).await,
             Self::Forward(args) => spool::forward::run(args, context).await,
             Self::Spool(command) => spool::run(command, context).await,

@@ -7,7 +7,7 @@ use waypost_client::{Error, HoldEnd};
 use crate::terminal;
 
 pub(crate) const HELP: &str = "Exit codes: 0 done, 1 error, 2 usage, 3 refused, \
-    4 unreachable or outcome unknown, 5 stored but not acknowledged in time";
+    4 unreachable or outcome unknown, 5 stored but not acknowledged or answered in time";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exit {

@@ -13,6 +13,7 @@ mod login;
 mod notices;
 mod peer;
 mod recv;
+mod request;
 mod send;
 mod serve;
 mod signals;

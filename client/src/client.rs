@@ -14,11 +14,12 @@ use tokio::sync::{Notify, SetOnce, broadcast};
 use waypost_transport::{
     frame::{Hello, Incarnation, Welcome},
     quic::Link,
-    tls,
+    reply, tls,
 };
 
 use crate::{
     Credentials, Error, Event, Name, Options, SizeLimit, Traffic,
+    asking::Awaited,
     calls::Calls,
     dial::{CONNECT_TIMEOUT, Dialer},
     driver,
@@ -47,6 +48,9 @@ pub(crate) struct Shared {
     pub(crate) sending: Mutex<Sending>,
     pub(crate) receiving: Mutex<Receiving>,
     pub(crate) calls: Mutex<Calls>,
+    pub(crate) awaited: Mutex<Awaited>,
+    /// Held while the lease on the reply outbox is renewed.
+    pub(crate) renewal: tokio::sync::Mutex<()>,
     pub(crate) traffic: Mutex<Traffic>,
     /// Notified when sends are settled or acknowledgements confirmed.
     pub(crate) progress: Notify,
@@ -120,13 +124,19 @@ impl Client {
     }
 
     fn spawn(own: Name, options: Options, dialer: Dialer, greeted: Option<(Link, Welcome)>) -> Self {
+        let Hello::Session { incarnation, .. } = dialer.hello else {
+            unreachable!("a client opens a session")
+        };
         let events = broadcast::Sender::new(64);
         let mut sending = Sending::new(&options, events.clone());
         if let Some((_, welcome)) = &greeted {
             sending.connected(welcome.size_limit);
         }
+        let name = options.acting_as.unwrap_or(own);
         let shared = Arc::new(Shared {
-            name: options.acting_as.unwrap_or(own),
+            awaited: Mutex::new(Awaited::new(reply::outbox_of(&name, incarnation))),
+            renewal: Default::default(),
+            name,
             timeout: options.timeout,
             sending: Mutex::new(sending),
             receiving: Mutex::default(),
@@ -180,6 +190,7 @@ impl Client {
     /// Lets queued sends settle and acknowledgements be confirmed, then ends the connection for
     /// every clone. It fails if an acknowledgement stays unconfirmed for the timeout.
     pub async fn close(self) -> Result<(), Error> {
+        self.close_replies().await;
         self.shared().begin_closing();
         self.stopped().await;
         if self.shared().receiving.lock().acks.are_confirmed() { Ok(()) } else { Err(Error::Unconfirmed) }

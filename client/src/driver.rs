@@ -16,7 +16,7 @@ use waypost_transport::{
     alarm::Alarm,
     budget::Budget,
     ending::{Ending, Hangup},
-    frame::{ClientFrame, RelayFrame, Welcome, max_payload},
+    frame::{ClientFrame, RelayFrame, Turn, Welcome, max_payload},
     inlet::Arrival,
     message::{self, SizeLimit},
     quic::{DATA_IN_FLIGHT, Link},
@@ -183,6 +183,7 @@ impl<'a> Session<'a> {
         link.data.inlet.set_limits(shared.receiving.lock().connected(welcome.window), largest(Lane::Normal));
         link.control.inlet.set_limits(Budget::new(Load::UNLIMITED), largest(Lane::Control));
         shared.sending.lock().connected(welcome.size_limit);
+        shared.awaited.lock().connected(welcome.window);
         shared.events.send(Event::Connected).ok();
         let in_flight = [Budget::new(DATA_IN_FLIGHT.part(128)), Budget::new(DATA_IN_FLIGHT)];
         Self { shared, link, welcome, in_flight, spoke: Instant::now() }
@@ -223,11 +224,15 @@ impl<'a> Session<'a> {
             }
             RelayFrame::Room(to, lane, allowance) => sending.lock().room(&to, lane, allowance),
             RelayFrame::Holding(turn) => receiving.lock().with_hold(turn, |hold| hold.granted()),
+            RelayFrame::HoldEnded(Turn::REPLIES, end) => self.shared.awaited.lock().ended(now, &end),
             RelayFrame::HoldEnded(turn, end) => receiving.lock().with_hold(turn, |hold| hold.end(end.into())),
             RelayFrame::Drained(turn, count) => receiving.lock().with_hold(turn, |hold| hold.drained(count)),
             RelayFrame::Deliver(turn, run) => {
                 message::check(&payload, run.count).map_err(Hangup::protocol)?;
                 traffic.lock().received += Load::new(run.count.into(), payload.len() as u64);
+                if turn == Turn::REPLIES {
+                    self.shared.awaited.lock().arrived(now, &run, &payload);
+                }
                 receiving.lock().with_hold(turn, |hold| hold.arrived(self.shared, run, payload, permit));
             }
             RelayFrame::Acked => {
@@ -271,13 +276,17 @@ impl<'a> Session<'a> {
     /// Queues control frames, and returns when waiting acknowledgements are due.
     fn speak(&mut self, now: Instant, hurry: bool) -> Option<Instant> {
         let (mut receiving, mut calls) = (self.shared.receiving.lock(), self.shared.calls.lock());
+        let mut awaited = self.shared.awaited.lock();
         let heartbeat = |spoke| (now >= spoke + self.welcome.heartbeat).then_some(ClientFrame::Ping);
-        while let Some(frame) =
-            receiving.next_frame(now, hurry).or_else(|| calls.next_frame()).or_else(|| heartbeat(self.spoke))
+        while let Some(frame) = receiving
+            .next_frame(now, hurry)
+            .or_else(|| calls.next_frame())
+            .or_else(|| awaited.next_frame(now))
+            .or_else(|| heartbeat(self.spoke))
         {
             self.link.control.outlet.push(&frame, Bytes::new(), None);
             self.spoke = now;
         }
-        receiving.acks.due()
+        receiving.acks.due().into_iter().chain(awaited.due()).min()
     }
 }

@@ -23,6 +23,7 @@
 //! ```
 
 mod access;
+mod asking;
 mod calls;
 mod client;
 mod dial;
@@ -38,6 +39,7 @@ mod sending;
 pub mod spool;
 mod traffic;
 
+pub use asking::{Reply, RequestError};
 pub use client::Client;
 pub use dial::Network;
 pub use error::Error;
@@ -57,5 +59,6 @@ pub use waypost_transport::{
     invite::Invite,
     message::{Headers, Key, SizeLimit},
     peer::{Action, Activity, Block, Flow, PeerDetails, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
+    reply::ReplyTo,
     token::Token,
 };

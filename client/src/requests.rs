@@ -134,7 +134,7 @@ impl Client {
         self.shared().in_time(self.await_reply(Request::Outbox(name.clone(), request))).await
     }
 
-    async fn await_reply(&self, request: Request) -> Result<Response, Error> {
+    pub(crate) async fn await_reply(&self, request: Request) -> Result<Response, Error> {
         let shared = self.shared();
         let (id, replied) = shared.calls.lock().open(request);
         let _open = Open(shared, id);

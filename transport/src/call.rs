@@ -61,6 +61,10 @@ pub enum OutboxRequest {
     Purge,
     /// Answered when all these messages of the caller have ended.
     Receipt(Seqs),
+    /// Opens the caller's reply outbox if need be, and keeps it for at least this long.
+    KeepReplies(std::time::Duration),
+    /// Removes the caller's reply outbox.
+    CloseReplies,
 }
 
 impl Request {
@@ -148,4 +152,7 @@ pub enum Denial {
     /// An operator would lock itself out.
     #[error("an operator cannot revoke or remove itself: ask another")]
     Oneself,
+    /// The peer has as many reply outboxes as it may.
+    #[error("too many clients of this peer await replies, or left while they did")]
+    TooManyAskers,
 }

@@ -122,6 +122,10 @@ pub enum ClientFrame {
     Call(CallId, Request),
     /// A heartbeat.
     Ping,
+    /// Asks for what is in the client's reply outbox, as a hold under [`Turn::REPLIES`].
+    Collect(Name),
+    /// Acknowledges messages of the client's reply outbox. It has no answer.
+    Collected(Name, Seqs),
 }
 
 /// Consecutive messages from one client to one recipient's lane.

@@ -21,6 +21,7 @@ pub mod outlet;
 pub mod peer;
 pub mod quic;
 pub mod refusal;
+pub mod reply;
 pub mod secret;
 pub mod seqs;
 pub mod stall;

@@ -65,6 +65,8 @@ fn client_frames() {
     golden(ClientFrame::Poll(Turn(4), 9), "040409");
     golden(ClientFrame::Ack(seqs()), "05020102fb2c0101");
     golden(ClientFrame::Ping, "07");
+    golden(ClientFrame::Collect(bob()), "0803626f62");
+    golden(ClientFrame::Collected(bob(), seqs()), "0903626f62020102fb2c0101");
 }
 
 #[test]

@@ -109,7 +109,7 @@ impl Delivery {
         if !self.freed.is_empty()
             && let Poll::Ready(permit) = self.notices.poll_take(Load::one(0), cx.waker())
         {
-            line.mailbox.post(ToSession::Freed(std::mem::take(&mut self.freed)), permit);
+            line.mailbox.post(ToSession::Freed(self.turn, std::mem::take(&mut self.freed)), permit);
         }
         let mut goes_on = false;
         for lane in Lane::BOTH {

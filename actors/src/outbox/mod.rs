@@ -8,6 +8,7 @@ mod delivery;
 mod desk;
 mod hold;
 mod intake;
+mod replies;
 mod requests;
 
 use std::{sync::Arc, task::Context};
@@ -43,6 +44,10 @@ pub(crate) enum ToOutbox {
     Call(Caller, CallId, OutboxRequest),
     /// From the shard.
     Applied(Sequel, Applied),
+    /// Acknowledges replies.
+    Collected(Seqs),
+    /// Only starts the actor.
+    Resume,
 }
 
 /// What to do once a command is applied.
@@ -52,6 +57,8 @@ pub(crate) enum Sequel {
     Hold(Claimant),
     Call(Caller, CallId),
     Nothing,
+    Collected(Seqs),
+    RepliesEnded,
 }
 
 pub(crate) struct Outbox {
@@ -59,6 +66,7 @@ pub(crate) struct Outbox {
     intakes: Intakes,
     holds: Holds,
     watches: Watches,
+    expiry: replies::Expiry,
     active: Instant,
 }
 
@@ -76,6 +84,7 @@ impl Outbox {
             intakes: Intakes::default(),
             holds: Holds::default(),
             watches: Watches::default(),
+            expiry: replies::Expiry::default(),
             active: Instant::now(),
         }
     }
@@ -102,6 +111,11 @@ impl Outbox {
                 caller.answer(RelayFrame::Reply(id, Ok(Response::Done)), permit);
                 // A sender who waits for room may have just been blocked.
                 self.intakes.look_again();
+            }
+            (Sequel::Collected(seqs), _) => self.settled(&seqs)?,
+            (Sequel::RepliesEnded, _) => {
+                self.expiry.proposed = false;
+                self.settled(&(0..u64::MAX).into())?;
             }
             (Sequel::Nothing, _) => {}
             (_, applied) => unreachable!("{applied:?} answers another kind of command"),
@@ -138,6 +152,18 @@ impl Behavior for Outbox {
         self.holds.recover(&mut self.desk)?;
         let desk = &mut self.desk;
         match message {
+            ToOutbox::Send(caller, batch, _) if replies::is_gone(desk)? => {
+                replies::turn_back(caller, batch, permit)
+            }
+            ToOutbox::Call(
+                caller,
+                id,
+                request @ (OutboxRequest::KeepReplies(_) | OutboxRequest::CloseReplies),
+            ) => replies::call(desk, caller, id, request, permit)?,
+            ToOutbox::Collected(seqs) => {
+                desk.submit(OutboxCommand::Ack(seqs.clone()), None, Sequel::Collected(seqs), permit)
+            }
+            ToOutbox::Resume => {}
             ToOutbox::Send(caller, batch, payload) => {
                 self.intakes.offer(desk, now, caller, batch, payload, permit)?
             }
@@ -162,6 +188,11 @@ impl Behavior for Outbox {
         }
         self.holds.advance(&mut self.desk, cx)?;
         let room_due = self.intakes.advance(&self.desk, cx, now)?;
+        if !self.holds.is_busy()
+            && let Some(due) = self.expiry.advance(&mut self.desk, now)?
+        {
+            return Ok(Next::Wait(Some(room_due.map_or(due, |room_due| room_due.min(due)))));
+        }
         if self.holds.is_busy()
             || self.desk.has_submissions()
             || self.intakes.has_waiters()

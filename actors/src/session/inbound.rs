@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use waypost_transport::{
     Lane, Load, Name, Refusal,
-    budget::{Budget, Permit},
+    budget::Permit,
     call::{CallId, Denial, OutboxRequest, Request},
     codec::Malformed,
     ending::Hangup,
@@ -14,7 +14,7 @@ use waypost_transport::{
     message,
 };
 
-use super::{Session, window::Window};
+use super::Session;
 use crate::{
     directory::ToDirectory,
     line::Caller,
@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// The outer error is ours and fails the actor; the inner is the peer's and ends its connection.
-type Accepted = Result<Result<(), Hangup>, Fault>;
+pub(super) type Accepted = Result<Result<(), Hangup>, Fault>;
 
 fn check(stream: Lane, frame: &ClientFrame, payload: &[u8]) -> Result<(), Malformed> {
     let complain = |problem: &str| Err(Malformed(problem.into()));
@@ -91,6 +91,8 @@ impl Session {
                 self.call_outbox(name, id, request, permit)?
             }
             ClientFrame::Ping => {}
+            ClientFrame::Collect(outbox) => return self.collect(outbox),
+            ClientFrame::Collected(outbox, seqs) => return self.collected(outbox, seqs, permit),
         }
         Ok(Ok(()))
     }
@@ -124,9 +126,7 @@ impl Session {
         if self.last_turn.replace(request.turn) >= Some(request.turn) {
             return Ok(Err(Hangup::protocol("a receiver asked for its hold twice")));
         }
-        let control = Budget::new(Load::new(self.site.settings().control_messages, u64::MAX));
-        let window =
-            Window::new(request.turn, [control, self.site.grounds.pools.windows.share(self.welcome.window)]);
+        let window = self.new_window(request.turn);
         let claimant =
             Claimant { caller: Caller::new(&self.line), request, window: Arc::downgrade(&window.budgets) };
         self.window = Some(window);

@@ -1,6 +1,7 @@
 //! The session actor: one peer's connection. It owns both streams and the ack window.
 
 mod inbound;
+mod replies;
 mod window;
 
 use std::{
@@ -48,7 +49,7 @@ pub(crate) enum ToSession {
     /// `slots` are its part of the ack window. The letter's own permit covers its memory.
     Deliver { turn: Turn, run: Run, payload: Bytes, slots: Permit },
     /// These messages have left the outbox, by whomever.
-    Freed(Seqs),
+    Freed(Turn, Seqs),
 }
 
 /// A connection whose peer is known.
@@ -68,6 +69,8 @@ pub(crate) struct Session {
     welcome: Welcome,
     silence: Duration,
     window: Option<Window>,
+    /// The window of the client's reply outbox.
+    replies: Option<Window>,
     last_turn: Option<Turn>,
     waits: Budget,
     receipts: Budget,
@@ -107,6 +110,7 @@ impl Session {
                 welcome,
                 silence,
                 window: None,
+                replies: None,
                 last_turn: None,
                 waits,
                 receipts: Budget::new(RECEIPTS),
@@ -128,7 +132,17 @@ impl Session {
         outlet.push(&RelayFrame::Deliver(turn, run), payload, Some(memory));
     }
 
+    fn new_window(&self, turn: Turn) -> Window {
+        let control = Budget::new(Load::new(self.site.settings().control_messages, u64::MAX));
+        Window::new(turn, [control, self.site.grounds.pools.windows.share(self.welcome.window)])
+    }
+
+    fn window_of(&mut self, turn: Turn) -> Option<&mut Window> {
+        self.window.iter_mut().chain(&mut self.replies).find(|window| window.turn == turn)
+    }
+
     fn close_window(&mut self, turn: Turn) {
+        self.replies.take_if(|window| window.turn == turn);
         if self.window.take_if(|window| window.turn == turn).is_some() {
             self.site.router.wake_outbox(&self.line.name);
         }
@@ -206,12 +220,14 @@ impl Behavior for Session {
                 self.link.lane(lane).outlet.push(&frame, Bytes::new(), Some(permit));
             }
             ToSession::Deliver { turn, run, payload, slots } => {
-                if let Some(window) = self.window.as_mut().filter(|window| window.turn == turn) {
+                if let Some(window) = self.window_of(turn) {
                     window.delivered(&run, &payload, slots);
                     self.deliver(turn, run, payload, permit);
                 }
             }
-            ToSession::Freed(seqs) => self.window.iter_mut().for_each(|window| window.free(&seqs)),
+            ToSession::Freed(turn, seqs) => {
+                self.window_of(turn).into_iter().for_each(|window| window.free(&seqs))
+            }
         }
         Ok(())
     }

@@ -40,7 +40,7 @@ pub(crate) struct Args {
     spool: spool::send::Args,
 }
 
-fn time_limit(text: &str) -> Result<Duration> {
+pub(crate) fn time_limit(text: &str) -> Result<Duration> {
     let limit = humantime::parse_duration(text)?;
     anyhow::ensure!(!limit.is_zero(), "nothing can be sent in no time");
     Ok(limit)

@@ -156,7 +156,7 @@ impl Report {
     }
 }
 
-fn meaning(refusal: Refusal) -> &'static str {
+pub(crate) fn meaning(refusal: Refusal) -> &'static str {
     match refusal {
         Refusal::UnknownRecipient => "no peer has that name",
         Refusal::TooLarge => "the body or the headers are past the relay's limit",

@@ -13,6 +13,7 @@ mod peer;
 mod process;
 mod recv;
 mod relay;
+mod request;
 mod send;
 mod serve;
 mod spool;

@@ -33,6 +33,13 @@ impl<'a> Message<'a> {
         Self { headers: encode_headers(headers), ..self }
     }
 
+    /// With one header more.
+    pub(crate) fn with_header(self, name: &str, value: String) -> Self {
+        let mut headers: Headers = waypost_transport::codec::decode(&self.headers).unwrap_or_default();
+        headers.insert(name.into(), value);
+        self.headers(&headers)
+    }
+
     /// With a key, which makes it safe to send again from another run of the program.
     pub fn key(self, key: Key) -> Self {
         Self { key: Some(key), ..self }

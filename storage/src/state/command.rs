@@ -95,6 +95,10 @@ pub enum OutboxCommand {
     Block(Name, bool),
     /// Forgets all that it holds, for the removal that has this epoch.
     Wipe(Epoch),
+    /// Keeps a reply outbox for this peer, at least until this time.
+    KeepReplies(Name, Timestamp),
+    /// Removes a reply outbox, unless it is kept beyond this time.
+    EndReplies(Timestamp),
 }
 
 /// One receiver of one run of a client.

@@ -12,6 +12,7 @@ mod intake;
 mod outbox;
 mod page;
 mod removal;
+mod replies;
 pub(crate) mod rows;
 mod sweep;
 
@@ -86,10 +87,14 @@ impl State {
                 OutboxCommand::Block(sender, blocked) => {
                     self.change_share(name, sender, |share| share.blocked = *blocked).map(|()| Applied::Done)
                 }
+                OutboxCommand::KeepReplies(owner, until) => self.keep_replies(name, owner, *until),
+                OutboxCommand::EndReplies(now) => self.end_replies(name, *now),
             },
             Command::Directory(command) => self.apply_to_directory(command),
             Command::Sweep(now) => self.sweep(*now),
         };
-        proposal.commands.iter().map(apply).collect()
+        let applied = proposal.commands.iter().map(apply).collect::<Result<_, _>>()?;
+        self.erase_unleased(&proposal.commands)?;
+        Ok(applied)
     }
 }

@@ -137,6 +137,9 @@ impl State {
     /// since the copies were made.
     pub(crate) fn relocate(&mut self, key: &[u8], copies: &HashMap<Location, Location>) -> Result<(), Error> {
         let pages = if key[0] == Table::Outboxes as u8 {
+            if self.rows.get(&Key::<Outbox>::from_raw(key))?.is_none() {
+                return Ok(());
+            }
             self.rows
                 .entry(&Key::<Outbox>::from_raw(key))?
                 .lanes

@@ -53,12 +53,19 @@ impl State {
         }
         self.rows.put(Key::of(name), Removal(epoch));
         let last_seq = self.outbox_row(name)?.last_seq;
-        self.settle(name, &(0..last_seq + 1).into())?;
+        self.erase(name)?;
+        *self.outbox_mut(name)? = Outbox::after(last_seq);
+        Ok(Applied::Done)
+    }
+
+    /// Frees an outbox's messages, and removes every row of it.
+    pub(super) fn erase(&mut self, name: &Name) -> Result<(), Error> {
+        self.settle(name, &(0..u64::MAX).into())?;
         self.rows.remove_all(&Key::<Mark>::of(name))?;
         self.rows.remove_all(&Key::<Keys>::of(name))?;
         self.rows.remove_all(&Key::<Share>::of(name))?;
         self.rows.remove_all(&Key::<Ending>::of(name))?;
-        *self.outbox_mut(name)? = Outbox::after(last_seq);
-        Ok(Applied::Done)
+        self.rows.remove(Key::<Outbox>::of(name));
+        Ok(())
     }
 }

@@ -27,6 +27,8 @@ pub(crate) enum Table {
     Epoch = 60,
     Tokens = 61,
     Removals = 62,
+    ReplyLeases = 40,
+    ReplyOwners = 41,
 }
 
 pub(crate) trait Row: Serialize + DeserializeOwned + Clone + Send + 'static {

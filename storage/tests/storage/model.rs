@@ -117,7 +117,7 @@ impl Outbox {
             OutboxCommand::Release { .. } => {}
             OutboxCommand::Block(sender, true) => _ = self.blocks.entry(sender.clone()).or_default(),
             OutboxCommand::Block(sender, false) => _ = self.blocks.remove(sender),
-            OutboxCommand::Wipe(_) => unreachable!("the traffic removes nobody"),
+            _ => unreachable!("the traffic holds no such command"),
         }
         Applied::Done
     }

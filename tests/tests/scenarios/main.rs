@@ -16,6 +16,7 @@ mod pause;
 mod presence;
 mod rate;
 mod receipt;
+mod request;
 mod revocation;
 mod spool;
 mod stall;
