@@ -28,6 +28,7 @@ mod bearer;
 mod census;
 mod directory;
 mod errand;
+mod gateway_settings;
 mod home;
 mod line;
 mod listener;
@@ -47,6 +48,7 @@ mod supervisor;
 
 pub use bearer::{Bearer, TokenError};
 pub use census::ActorHandle;
+pub use gateway_settings::GatewaySettings;
 pub use node::{Failure, Node, NodeOptions, StartError};
 pub use settings::{InvalidSetting, ProfileSettings, Settings, Size};
 pub use site::Usage;

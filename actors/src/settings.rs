@@ -84,6 +84,8 @@ pub struct Settings {
     pub agent: ProfileSettings,
     /// For devices.
     pub device: ProfileSettings,
+    /// For HTTP and MCP.
+    pub gateway: crate::GatewaySettings,
 }
 
 /// The limits that depend on a peer's profile.
@@ -141,6 +143,7 @@ impl Default for Settings {
             service: profile(16_384, [10, 15, 30, 2]),
             agent: profile(200, [10, 15, 30, 2]),
             device: profile(16, [30, 60, 300, 25]),
+            gateway: Default::default(),
         }
     }
 }
@@ -154,7 +157,7 @@ pub struct InvalidSetting {
     rule: String,
 }
 
-fn within<T: PartialOrd>(
+pub(crate) fn within<T: PartialOrd>(
     key: &str,
     value: T,
     least: T,
@@ -209,7 +212,7 @@ impl Settings {
             time(&key("heartbeat"), profile.heartbeat, instant, "")?;
             time(&key("silence"), profile.silence, 2 * profile.heartbeat, " (2 heartbeats)")?;
         }
-        Ok(())
+        self.gateway.check()
     }
 
     pub(crate) fn profile(&self, profile: Profile) -> &ProfileSettings {

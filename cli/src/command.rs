@@ -10,9 +10,11 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime;
 use tracing_subscriber::EnvFilter;
 use waypost_client::{Flow, Name};
+use waypost_gateway::Order;
 
 use crate::{
-    ack, bench, context::Context, control, demo, exit, grant, login, peer, recv, send, serve, spool,
+    ack, bench, context::Context, control, demo, exit, grant, login, mcp, order, peer, recv, send, serve,
+    spool,
 };
 
 /// The variable that holds the log filter.
@@ -86,6 +88,14 @@ enum Command {
     },
     /// Tell other peers what you are doing
     Presence(control::Presence),
+    /// Serve MCP on standard input and output, as this home's peer
+    Mcp,
+    /// Give an agent guidance, ahead of its mail
+    Steer(order::Steer),
+    /// Tell an agent to stop its present work
+    Interrupt(order::Halt),
+    /// Tell an agent to drop its context and start afresh
+    Reset(order::Halt),
     Bench(bench::Args),
 }
 
@@ -131,6 +141,10 @@ impl Command {
             Self::Block { name } => control::set_block(&name, true, context).await,
             Self::Unblock { name } => control::set_block(&name, false, context).await,
             Self::Presence(args) => control::set_presence(args, context).await,
+            Self::Mcp => mcp::run(context).await,
+            Self::Steer(args) => order::give(Order::Steer, args.name, args.text, context).await,
+            Self::Interrupt(args) => order::give(Order::Interrupt, args.name, args.text, context).await,
+            Self::Reset(args) => order::give(Order::Reset, args.name, args.text, context).await,
             Self::Bench(args) => {
                 bench::run(args, context.credentials()?, context.options(), context.json).await
             }

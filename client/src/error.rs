@@ -11,7 +11,7 @@ pub enum Error {
     /// No address answered.
     #[error(
         "no relay answered at {relays} within {waited:?}: check that one is running, and that UDP to it is not \
-         blocked (Waypost uses QUIC)"
+         blocked (Waypost uses QUIC); where it is, use the relay's HTTP gateway"
     )]
     Unreachable {
         /// The addresses that were tried.

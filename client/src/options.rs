@@ -21,6 +21,8 @@ pub struct Options {
     pub peer_window: Load,
     /// The most that may be unconfirmed for all recipients: 65,536 messages and 64 MiB.
     pub ack_capacity: Load,
+    /// Whether sends wait out a temporary refusal. If not, it fails all that wait for that recipient.
+    pub wait_for_room: bool,
     /// The UDP sockets to use. Clients that share one still have a connection each.
     pub network: Network,
 }
@@ -33,6 +35,7 @@ impl Default for Options {
             connect_timeout: None,
             peer_window: Load::new(32_768, 32 << 20),
             ack_capacity: Load::new(65_536, 64 << 20),
+            wait_for_room: true,
             network: Network::default(),
         }
     }

@@ -28,7 +28,7 @@ pub fn small_settings() -> Settings {
 
 /// A relay on a disk in memory. It keeps its address across restarts.
 pub struct Relay {
-    node: Option<Node>,
+    node: Option<Arc<Node>>,
     socket: Arc<LentSocket>,
     home: TempDir,
     /// The settings of the next start.
@@ -63,11 +63,11 @@ impl Relay {
         let admin = Client::connect_with(node.admin().clone(), options.clone())
             .await
             .expect("the administrator connects");
-        Self { node: Some(node), socket, home, settings, disk, admin, options }
+        Self { node: Some(node.into()), socket, home, settings, disk, admin, options }
     }
 
     /// The node, which must be running.
-    pub fn node(&self) -> &Node {
+    pub fn node(&self) -> &Arc<Node> {
         self.node.as_ref().expect("the node is running")
     }
 
@@ -113,7 +113,7 @@ impl Relay {
     /// Starts the node again.
     pub async fn restart(&mut self) -> Result<(), StartError> {
         self.socket = self.socket.pass_on();
-        self.node = Some(boot(&self.home, &self.socket, &self.settings, &self.disk).await?);
+        self.node = Some(boot(&self.home, &self.socket, &self.settings, &self.disk).await?.into());
         Ok(())
     }
 }

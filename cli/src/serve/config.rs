@@ -14,6 +14,9 @@ use figment::{
 use serde::{Deserialize, de::DeserializeOwned};
 use waypost_actors::NodeOptions;
 use waypost_client::Name;
+use waypost_gateway::GatewayOptions;
+
+use super::http::Http;
 
 const PREFIX: &str = "WAYPOST_";
 /// Variables that are read elsewhere.
@@ -37,26 +40,35 @@ impl Identity {
     const KEYS: [&str; 3] = ["listen", "advertise", "name"];
 }
 
-pub(super) fn node_options(home: PathBuf, file: Option<&Path>, flags: Identity) -> Result<NodeOptions> {
+pub(super) fn node_options(
+    home: PathBuf,
+    file: Option<&Path>,
+    flags: Identity,
+    http: Http,
+) -> Result<(NodeOptions, GatewayOptions)> {
     let mut options = NodeOptions::new(home);
     // The defaults are the lowest layer, so that a table may be given in part.
     let mut sources = Figment::from(Serialized::defaults(&options.settings));
     if let Some(path) = file {
         sources = sources.merge(Toml::file_exact(path));
     }
-    let sources =
-        sources.merge(Env::prefixed(PREFIX).ignore(&NOT_SETTINGS).ignore(&Identity::KEYS).split("__"));
+    let sources = sources.merge(
+        Env::prefixed(PREFIX).ignore(&NOT_SETTINGS).ignore(&Identity::KEYS).ignore(&Http::KEYS).split("__"),
+    );
     let all: Dict =
         sources.extract().map_err(|error| anyhow!("{}", error.kind.to_string().trim_end())).with_context(
             || format!("cannot read the settings in {}", file.unwrap_or(PREFIX.as_ref()).display()),
         )?;
+    let (written_http, all): (Dict, Dict) =
+        all.into_iter().partition(|(key, _)| Http::KEYS.contains(&key.as_str()));
     let (identity, settings) = all.into_iter().partition(|(key, _)| Identity::KEYS.contains(&key.as_str()));
     let written: Identity = decode(identity, &sources)?;
     options.settings = decode(settings, &sources)?;
     options.listen = flags.listen.or(written.listen).unwrap_or(options.listen);
     options.advertise = flags.advertise.or(written.advertise).unwrap_or_default();
     options.name = flags.name.or(written.name);
-    Ok(options)
+    let gateway = http.options(decode(written_http, &sources)?, &options)?;
+    Ok((options, gateway))
 }
 
 /// An error names the key, its value, where that was set, and the rule.

@@ -1,14 +1,16 @@
 //! `waypost serve`.
 
 mod config;
+mod http;
 mod recovery;
 pub(crate) mod review;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context as _, Result};
 use tokio::io;
 use waypost_actors::Node;
+use waypost_gateway::Gateway;
 
 use crate::{context::Context, signals::Signals, terminal};
 
@@ -16,6 +18,8 @@ use crate::{context::Context, signals::Signals, terminal};
 pub(crate) struct Args {
     #[command(flatten)]
     identity: config::Identity,
+    #[command(flatten)]
+    http: http::Http,
     /// A TOML file of settings; WAYPOST_* variables and flags override it
     #[arg(long, env = "WAYPOST_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
@@ -26,14 +30,24 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
     context.refuse_client_options("serve")?;
-    let options = config::node_options(context.home()?, args.config.as_deref(), args.identity)?;
+    let (options, gateway) =
+        config::node_options(context.home()?, args.config.as_deref(), args.identity, args.http)?;
+    http::allow_many_connections();
     let mut signals = Signals::catch()?;
     // A task of its own, so that progress is shown even while recovery keeps its thread busy.
     let showing = tokio::spawn(recovery::show(options.progress.clone()));
     let started = signals.unless_stopped(Node::start(options)).await;
     showing.abort();
     showing.await.ok();
-    let Some(node) = started.transpose()? else { return Ok(()) };
+    let Some(node) = started.transpose()?.map(Arc::new) else { return Ok(()) };
+    let gateway = match Gateway::start(node.clone(), gateway) {
+        Ok(gateway) => gateway,
+        Err(error) => {
+            signals.unless_stopped(node.shutdown()).await;
+            return Err(error.into());
+        }
+    };
+    tracing::info!("serving HTTP at {}", gateway.url());
 
     // A node is of use even if nobody reads its output.
     terminal::print(format_args!("ready {}", node.address())).await.ok();
@@ -46,7 +60,12 @@ pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
     };
     let served = signals.unless_stopped(serving).await.unwrap_or(Ok(()));
     tracing::info!("shutting down");
-    let stopped = signals.unless_stopped(node.shutdown()).await;
+    let stopped = signals
+        .unless_stopped(async {
+            gateway.shutdown().await;
+            node.shutdown().await
+        })
+        .await;
     served?;
     Ok(stopped.context("stopped at once by a second signal; the next start recovers")??)
 }

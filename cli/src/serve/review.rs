@@ -7,7 +7,7 @@ use serde_json::json;
 use toml::{Table, Value};
 use waypost_actors::NodeOptions;
 
-use super::config;
+use super::{config, http::Http};
 use crate::context::Context;
 
 #[derive(clap::Subcommand)]
@@ -27,19 +27,22 @@ pub(crate) struct Sources {
     config: Option<PathBuf>,
     #[command(flatten)]
     identity: config::Identity,
+    #[command(flatten)]
+    http: Http,
 }
 
 pub(crate) async fn run(command: Command, context: &Context) -> Result<()> {
     context.refuse_client_options("config")?;
     let shows = matches!(command, Command::Show(_));
-    let (Command::Show(Sources { file, config, identity })
-    | Command::Check(Sources { file, config, identity })) = command;
+    let (Command::Show(Sources { file, config, identity, http })
+    | Command::Check(Sources { file, config, identity, http })) = command;
     let file = file.or(config);
     // The home is not looked at.
-    let options = config::node_options(PathBuf::new(), file.as_deref(), identity)?;
+    let (options, gateway) = config::node_options(PathBuf::new(), file.as_deref(), identity, http)?;
     options.check()?;
     if shows {
-        let table = to_table(&options)?;
+        let mut table = to_table(&options)?;
+        table.extend(Table::try_from(Http::from(gateway))?);
         return context.report(json!(table), table.to_string().trim_end()).await;
     }
     let file = file.map(|file| file.display().to_string());

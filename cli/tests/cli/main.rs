@@ -8,6 +8,7 @@ mod bench;
 mod config;
 mod control;
 mod demo;
+mod gateway;
 mod login;
 mod peer;
 mod process;

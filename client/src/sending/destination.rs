@@ -252,6 +252,13 @@ impl Destination {
         self.rewind();
     }
 
+    /// Gives up once a refusal holds everything back and no batch still awaits its answer.
+    pub(super) fn give_up_if_refused(&mut self) {
+        if let Some(refusal) = self.refusal.filter(|_| self.sent.is_empty()) {
+            self.give_up(refusal);
+        }
+    }
+
     /// Fails every message, so that none is stored after one that was not.
     pub(super) fn give_up(&mut self, refusal: Refusal) {
         let unsent = self.queued.drain(..).chain(self.open.take().map(Batch::seal));

@@ -32,6 +32,7 @@ pub(crate) struct Sending {
     peer_window: Load,
     capacity: Load,
     timeout: Option<Duration>,
+    wait_for_room: bool,
     size_limit: SizeLimit,
     online: bool,
     /// Set once the driver has stopped.
@@ -50,6 +51,7 @@ impl Sending {
             peer_window: options.peer_window,
             capacity: options.ack_capacity,
             timeout: options.timeout,
+            wait_for_room: options.wait_for_room,
             size_limit: SizeLimit::DEFAULT,
             online: false,
             stopped: None,
@@ -208,6 +210,9 @@ impl Sending {
         destination.set_company(company);
         let before = destination.load();
         let outcome = change(destination);
+        if !self.wait_for_room {
+            destination.give_up_if_refused();
+        }
         lane.load -= before - destination.load();
         if destination.load() == Load::ZERO {
             if lane.destinations.remove(to).is_some_and(|gone| gone.scheduled) {

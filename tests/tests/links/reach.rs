@@ -37,7 +37,7 @@ async fn blocked_udp_is_named_within_the_connect_timeout() {
             error,
             Error::Unreachable { relays: world.host.address().to_string(), waited: seconds(10) }
         );
-        assert!(error.to_string().contains("UDP"), "{error}");
+        assert!(["UDP", "HTTP gateway"].iter().all(|words| error.to_string().contains(words)), "{error}");
     }
 }
 

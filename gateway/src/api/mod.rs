@@ -1,0 +1,45 @@
+//! The HTTP API and its description.
+
+mod health;
+mod receive;
+mod send;
+
+use std::sync::Arc;
+
+use axum::{
+    Json, Router,
+    routing::{get, post},
+};
+use utoipa::{
+    Modify, OpenApi,
+    openapi::security::{Http, HttpAuthScheme, SecurityScheme},
+};
+
+use crate::gateway::Shared;
+
+pub(crate) fn routes() -> Router<Arc<Shared>> {
+    Router::new()
+        .route("/v1/messages", post(send::send).get(receive::receive))
+        .route("/v1/ack", post(receive::ack))
+        .route("/healthz", get(health::healthz))
+        .route("/readyz", get(health::readyz))
+        .route("/openapi.json", get(async || Json(Description::openapi())))
+}
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Waypost", description = "Durable, ordered delivery to a name. MCP is at /mcp and /sse."),
+    paths(send::send, receive::receive, receive::ack, health::healthz, health::readyz),
+    modifiers(&Tokens),
+    security(("token" = [])),
+)]
+struct Description;
+
+struct Tokens;
+
+impl Modify for Tokens {
+    fn modify(&self, description: &mut utoipa::openapi::OpenApi) {
+        let scheme = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+        description.components.get_or_insert_default().add_security_scheme("token", scheme);
+    }
+}

@@ -1,0 +1,217 @@
+//! `GET /v1/messages` and `POST /v1/ack`.
+//!
+//! A poll has the hold only while it lasts and the gateway keeps nothing between polls, so there
+//! is nothing to lose when one is cancelled, and the next may go to any node.
+
+use std::time::Duration;
+
+use axum::{
+    body::Body,
+    extract::{Query, rejection::QueryRejection},
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout, timeout_at};
+use utoipa::{IntoParams, ToSchema};
+use waypost_client::{Claim, Delivery, Error, Headers, HoldEnd, Lane, MessageId, Name, Seqs};
+
+use crate::{
+    caller::Caller,
+    cursor::{Cursor, acknowledge},
+    hold::Hold,
+    problem::Problem,
+    sessions::PATIENCE,
+};
+
+const MAX_WAIT: Duration = Duration::from_secs(60);
+const DEFAULT_MAX: u64 = 100;
+const MAX_MESSAGES: u64 = 10_000;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Poll {
+    /// How long to wait if nothing is there: whole seconds, `0s` (the default) to `60s`.
+    wait: Option<String>,
+    /// The cursor of an earlier answer, whose messages are acknowledged first.
+    ack: Option<String>,
+    /// The most messages to return: 1 to 10,000; 100 by default.
+    max: Option<u64>,
+}
+
+/// A stored message.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Received {
+    /// The same on every delivery, like `bob:42`.
+    id: String,
+    /// Its position in the outbox.
+    seq: u64,
+    #[schema(value_type = String)]
+    from: Name,
+    #[schema(value_type = String)]
+    to: Name,
+    /// `normal`, or `control` for an operator's message.
+    lane: String,
+    /// Whether it may have been delivered before.
+    redelivered: bool,
+    /// When the relay took it.
+    #[schema(format = DateTime)]
+    sent_at: String,
+    #[schema(value_type = HashMap<String, String>)]
+    headers: Headers,
+    /// The body, if it is UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body: Option<String>,
+    /// The body, if it is not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body_base64: Option<String>,
+}
+
+impl From<&Delivery> for Received {
+    fn from(delivery: &Delivery) -> Self {
+        let body = str::from_utf8(delivery.body()).ok();
+        Self {
+            id: delivery.id().to_string(),
+            seq: delivery.seq(),
+            from: delivery.from().clone(),
+            to: delivery.to().clone(),
+            lane: delivery.lane().to_string(),
+            redelivered: delivery.redelivered(),
+            sent_at: humantime::format_rfc3339_millis(delivery.sent_at().into()).to_string(),
+            headers: delivery.headers(),
+            body_base64: body.is_none().then(|| STANDARD.encode(delivery.body())),
+            body: body.map(Into::into),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+struct Batch {
+    /// Both lanes, sorted by sequence.
+    messages: Vec<Received>,
+    /// Acknowledges exactly these messages.
+    cursor: String,
+}
+
+pub(super) fn parse_wait(text: Option<&str>) -> Result<Duration, Problem> {
+    let wait = humantime::parse_duration(text.unwrap_or("0s")).ok();
+    wait.filter(|wait| wait.subsec_nanos() == 0 && *wait <= MAX_WAIT)
+        .ok_or_else(|| Problem::invalid("wait is whole seconds with their unit, from 0s to 60s"))
+}
+
+/// Receive messages, waiting for them if asked to
+#[utoipa::path(get, path = "/v1/messages", params(Poll), responses(
+    (status = 200, description = "Messages. They come again until they are acknowledged", body = Batch),
+    (status = 204, description = "Nothing came"),
+    (status = "default", description = "An error; 409 if a newer receiver took over", body = Problem, content_type = "application/problem+json"),
+))]
+pub(super) async fn receive(
+    caller: Caller,
+    poll: Result<Query<Poll>, QueryRejection>,
+) -> Result<Response, Problem> {
+    let Query(Poll { wait, ack, max }) = poll?;
+    let (client, deadline) = (&caller.client, Instant::now() + parse_wait(wait.as_deref())?);
+    let max = Some(max.unwrap_or(DEFAULT_MAX)).filter(|max| (1..=MAX_MESSAGES).contains(max));
+    let max = max.ok_or_else(|| Problem::invalid(format!("max is from 1 to {MAX_MESSAGES}")))?;
+    if let Some(cursor) = ack.filter(|cursor| !cursor.is_empty()) {
+        acknowledge(client, &Cursor::parse(&cursor, client.name()).map_err(Problem::invalid)?.seqs);
+    }
+    let mut deliveries = Vec::new();
+    let gathered = caller.attend(async {
+        let holding = in_time(caller.reader.hold(Claim::Takeover, Some(max)));
+        let (mut hold, ()) = tokio::try_join!(holding, client.confirm_acks())?;
+        match gather(&mut hold, deadline, &mut deliveries).await {
+            // What is sound goes out now, and the next poll reports the damage.
+            Err(Error::HoldEnded(HoldEnd::Damaged { .. })) if !deliveries.is_empty() => Ok(()),
+            gathered => Ok(gathered?),
+        }
+    });
+    gathered.await?;
+    if deliveries.is_empty() {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
+    let batch = batch(deliveries, client.name(), caller.outbound.room().bytes);
+    caller.respond(serde_json::to_vec(&batch).expect("it is all text and numbers"))
+}
+
+async fn in_time<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    timeout(PATIENCE, work).await.unwrap_or(Err(Error::Unconfirmed))
+}
+
+async fn gather(hold: &mut Hold, deadline: Instant, deliveries: &mut Vec<Delivery>) -> Result<(), Error> {
+    in_time(hold.drain(|delivery| deliveries.push(delivery))).await?;
+    if deliveries.is_empty()
+        && Instant::now() < deadline
+        && let Ok(first) = timeout_at(deadline, hold.next()).await
+    {
+        deliveries.push(first?);
+        // A control message may have overtaken the one that it answers.
+        in_time(hold.drain(|delivery| deliveries.push(delivery))).await?;
+    }
+    Ok(())
+}
+
+/// As many as are sure to fit `room` as JSON, control messages first; one at least.
+fn batch(mut deliveries: Vec<Delivery>, owner: &Name, mut room: u64) -> Batch {
+    deliveries.sort_by_key(|delivery| delivery.lane() != Lane::Control);
+    let mut messages = Vec::with_capacity(deliveries.len());
+    for message in deliveries.iter().map(Received::from) {
+        let texts = message.headers.iter().flat_map(|(name, value)| [name, value]);
+        let size = 400 + texts.chain(&message.body).chain(&message.body_base64).map(json_size).sum::<u64>();
+        if size > room && !messages.is_empty() {
+            break;
+        }
+        room = room.saturating_sub(size);
+        messages.push(message);
+    }
+    messages.sort_by_key(|message| message.seq);
+    let seqs = messages.iter().map(|message| message.seq..message.seq + 1).collect();
+    Batch { messages, cursor: Cursor { seqs, part: None }.spell(owner) }
+}
+
+fn json_size(text: impl AsRef<str>) -> u64 {
+    let escaped = text.as_ref().bytes().filter(|byte| matches!(byte, ..b' ' | b'"' | b'\\')).count();
+    (text.as_ref().len() + 5 * escaped + 4) as u64
+}
+
+/// What to acknowledge: one of the two.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Acknowledgement {
+    /// The cursor of an answer.
+    cursor: Option<String>,
+    /// Up to 10,000 ids from this peer's outbox.
+    ids: Option<Vec<String>>,
+}
+
+fn own_seqs(ids: &[String], owner: &Name) -> Result<Seqs, Problem> {
+    if ids.len() as u64 > MAX_MESSAGES {
+        return Err(Problem::invalid(format!("give {MAX_MESSAGES} ids at most")));
+    }
+    let own = |id: &String| match id.parse().map_err(Problem::invalid)? {
+        MessageId { to, seq } if to == *owner => Ok(seq..seq + 1),
+        other => Err(Problem::forbidden(format!("{other} is not in the outbox of {owner}"))),
+    };
+    ids.iter().map(own).collect()
+}
+
+/// Acknowledge messages
+#[utoipa::path(post, path = "/v1/ack", request_body = Acknowledgement, responses(
+    (status = 204, description = "That is on disk, and they never come again"),
+    (status = "default", description = "An error", body = Problem, content_type = "application/problem+json"),
+))]
+pub(super) async fn ack(caller: Caller, body: Body) -> Result<StatusCode, Problem> {
+    let (json, client) = (caller.read(body).await?, &caller.client);
+    let seqs = match serde_json::from_slice(json.as_ref()).map_err(Problem::invalid)? {
+        Acknowledgement { cursor: Some(cursor), ids: None } => {
+            Cursor::parse(&cursor, client.name()).map_err(Problem::invalid)?.seqs
+        }
+        Acknowledgement { cursor: None, ids: Some(ids) } => own_seqs(&ids, client.name())?,
+        _ => return Err(Problem::invalid("give exactly one of `cursor` and `ids`")),
+    };
+    acknowledge(client, &seqs);
+    client.confirm_acks().await?;
+    Ok(StatusCode::NO_CONTENT)
+}

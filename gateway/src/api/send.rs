@@ -1,0 +1,170 @@
+//! `POST /v1/messages`.
+
+use std::{collections::HashMap, error::Error};
+
+use axum::{
+    Json,
+    body::Body,
+    http::header,
+    response::{AppendHeaders, IntoResponse, Response},
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+use waypost_client::{Client, Headers, Key, Message, Name, NotStored, Outcome, Refusal, SizeLimit};
+use waypost_transport::message::encode_headers;
+
+use crate::{caller::Caller, mcp::token_time, problem::Problem, recipient};
+
+const MAX_LIST: usize = 1000;
+
+/// A message to send.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Outgoing {
+    /// A peer, `channel:NAME` or `queue:NAME`; or a request's `waypost-reply-to` header, to answer it.
+    to: String,
+    /// The body as text. Give this or `body_base64`.
+    body: Option<String>,
+    /// The body as base64.
+    body_base64: Option<String>,
+    /// Makes it safe to send again: the relay stores one message per key, sender and recipient.
+    #[schema(value_type = Option<String>)]
+    key: Option<Key>,
+    /// Text that travels beside the body.
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    headers: Option<Headers>,
+}
+
+/// What became of a message.
+#[derive(Serialize, ToSchema)]
+struct Sent {
+    /// The stored copy, like `bob:42`.
+    id: Option<String>,
+    /// `stored`, `duplicate`, `refused` or `unknown`.
+    status: &'static str,
+    /// Why it was refused.
+    reason: Option<String>,
+}
+
+#[derive(ToSchema, Serialize)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "it only describes")]
+enum OneOrList<T> {
+    One(T),
+    List(Vec<T>),
+}
+
+impl From<&Outcome> for Sent {
+    fn from(outcome: &Outcome) -> Self {
+        let (id, status, reason) = match outcome {
+            Outcome::Stored(id) => (Some(id), "stored", None),
+            Outcome::Duplicate(id) => (Some(id), "duplicate", None),
+            Outcome::Refused(refusal) => (None, "refused", Some(refusal.to_string())),
+            Outcome::Unknown => (None, "unknown", None),
+        };
+        Self { id: id.map(ToString::to_string), status, reason }
+    }
+}
+
+/// A message that has been checked.
+struct Letter {
+    to: Name,
+    body: Vec<u8>,
+    headers: Headers,
+    key: Option<Key>,
+}
+
+impl Letter {
+    fn parse(json: &[u8]) -> Result<Self, Box<dyn Error>> {
+        let Outgoing { to, body, body_base64, key, headers } = serde_json::from_slice(json)?;
+        let body = match (body, body_base64) {
+            (Some(text), None) => text.into_bytes(),
+            (None, Some(text)) => STANDARD.decode(text).map_err(|error| format!("body_base64: {error}"))?,
+            _ => return Err("give exactly one of `body` and `body_base64`".into()),
+        };
+        let mut headers = headers.unwrap_or_default();
+        Ok(Self { to: recipient::resolve(&to, &mut headers)?, body, headers, key })
+    }
+
+    fn fits(&self, limit: SizeLimit) -> bool {
+        limit.allows(encode_headers(&self.headers).len(), self.body.len())
+    }
+
+    fn message(&self) -> Message<'_> {
+        self.key.iter().cloned().fold(Message::new(&self.body).headers(&self.headers), Message::key)
+    }
+}
+
+/// Send a message, or a list of up to 1,000
+///
+/// A list is answered with 200 and an outcome for each. After one is refused for now, no later one
+/// to that recipient is stored.
+#[utoipa::path(post, path = "/v1/messages", request_body = OneOrList<Outgoing>, responses(
+    (status = 200, description = "The outcome, or a list of them", body = OneOrList<Sent>),
+    (status = "default", description = "A refusal or an error", body = Problem, content_type = "application/problem+json"),
+))]
+pub(super) async fn send(caller: Caller, body: Body) -> Result<Response, Problem> {
+    let (json, client) = (caller.read(body).await?, &caller.client);
+    if !json.as_ref().trim_ascii_start().starts_with(b"[") {
+        let letter = Letter::parse(json.as_ref()).map_err(Problem::invalid)?;
+        let outcome = client.send(&letter.to, letter.message()).await.await;
+        let sent = Sent::from(&outcome);
+        return match outcome.into_result() {
+            Ok(_) => Ok(Json(sent).into_response()),
+            Err(failure) => Err(explain(client, failure).await),
+        };
+    }
+    let outcomes = send_in_order(client, parse_list(json.as_ref())?).await;
+    let for_now = |outcome: &Outcome| match outcome {
+        Outcome::Refused(refusal) if !refusal.is_permanent() => Some(NotStored::Refused(*refusal)),
+        _ => None,
+    };
+    let retry_after = match outcomes.iter().find_map(for_now) {
+        Some(failure) => explain(client, failure).await.retry_after,
+        None => None,
+    };
+    let headers = AppendHeaders(retry_after.map(|seconds| (header::RETRY_AFTER, seconds)));
+    Ok((headers, Json(outcomes.iter().map(Sent::from).collect::<Vec<_>>())).into_response())
+}
+
+/// Nothing of a list is sent unless all of it is well formed.
+fn parse_list(json: &[u8]) -> Result<Vec<Letter>, Problem> {
+    let items: Vec<&RawValue> = serde_json::from_slice(json).map_err(Problem::invalid)?;
+    if items.len() > MAX_LIST {
+        let detail = format!("a list takes {MAX_LIST} messages at most, not {}", items.len());
+        return Err(Problem::refused(Refusal::TooLarge, detail));
+    }
+    let parse = |(index, item): (usize, &RawValue)| {
+        Letter::parse(item.get().as_bytes())
+            .map_err(|error| Problem::invalid(format!("item {index}: {error}")))
+    };
+    items.into_iter().enumerate().map(parse).collect()
+}
+
+async fn send_in_order(client: &Client, letters: Vec<Letter>) -> Vec<Outcome> {
+    let (mut chains, mut queued, limit) = (HashMap::new(), Vec::new(), client.size_limit());
+    for letter in letters {
+        let to = &letter.to;
+        let chain = chains.entry(to.clone()).or_insert_with(|| client.chain(to));
+        // One that can never be stored is no reason to hold back those behind it.
+        queued.push(if letter.fits(limit) { Some(chain.send(letter.message()).await) } else { None });
+    }
+    let mut outcomes = Vec::with_capacity(queued.len());
+    for pending in queued {
+        outcomes.push(match pending {
+            Some(pending) => pending.await,
+            None => Outcome::Refused(Refusal::TooLarge),
+        });
+    }
+    outcomes
+}
+
+async fn explain(client: &Client, failure: NotStored) -> Problem {
+    let mut problem = Problem::from(failure);
+    if failure == NotStored::Refused(Refusal::RateLimited) {
+        problem.retry_after = Some(token_time(client).await.as_secs_f64().ceil() as u64);
+    }
+    problem
+}

@@ -1,0 +1,85 @@
+//! Turns at a client's one receiver. The newest reader wins, as it does at the relay.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
+use tokio_util::sync::CancellationToken;
+use waypost_client::{Claim, Client, Delivery, Error, HoldEnd, ReceiveOptions, Receiver};
+
+/// Tells an earlier party that a later one has come.
+#[derive(Default)]
+pub(crate) struct Newest(Mutex<CancellationToken>);
+
+impl Newest {
+    /// Cancels the last token that was given out, and gives out another.
+    pub(crate) fn enter(&self) -> CancellationToken {
+        let token = CancellationToken::new();
+        std::mem::replace(&mut *self.0.lock(), token.clone()).cancel();
+        token
+    }
+}
+
+/// Runs `work`, unless a later party comes first.
+pub(crate) async fn while_newest<T>(
+    superseded: &CancellationToken,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    superseded.run_until_cancelled(work).await.unwrap_or(Err(HoldEnd::Superseded.into()))
+}
+
+pub(crate) struct Reader {
+    pub(crate) client: Client,
+    turn: Arc<tokio::sync::Mutex<()>>,
+    newest: Newest,
+}
+
+impl Reader {
+    pub(crate) fn new(client: Client) -> Arc<Self> {
+        Arc::new(Self { client, turn: Arc::default(), newest: Newest::default() })
+    }
+
+    /// Takes the hold afresh, so what it brings is what the relay has now.
+    pub(crate) async fn hold(&self, claim: Claim, limit: Option<u64>) -> Result<Hold, Error> {
+        let free = self.turn.clone().try_lock_owned().ok();
+        if claim == Claim::IfFree && free.is_none() {
+            return Err(HoldEnd::Busy.into());
+        }
+        let superseded = self.newest.enter();
+        let taken = while_newest(&superseded, async {
+            let turn = match free {
+                Some(turn) => turn,
+                None => self.turn.clone().lock_owned().await,
+            };
+            Ok((self.client.receive_with(ReceiveOptions { claim, limit }).await?, turn))
+        });
+        let (receiver, _turn) = taken.await?;
+        Ok(Hold { receiver, superseded, _turn })
+    }
+}
+
+/// When it is dropped, what was not acknowledged goes to the next one.
+pub(crate) struct Hold {
+    receiver: Receiver,
+    superseded: CancellationToken,
+    /// Dropped after the receiver, of which a client has only one.
+    _turn: OwnedMutexGuard<()>,
+}
+
+impl Hold {
+    /// As [`Receiver::next`].
+    pub(crate) async fn next(&mut self) -> Result<Delivery, Error> {
+        while_newest(&self.superseded, self.receiver.next()).await
+    }
+
+    /// Passes `take` all that the relay can deliver now.
+    pub(crate) async fn drain(&mut self, mut take: impl FnMut(Delivery)) -> Result<(), Error> {
+        let all = async {
+            while let Some(delivery) = self.receiver.next_ready().await? {
+                take(delivery);
+            }
+            Ok(())
+        };
+        while_newest(&self.superseded, all).await
+    }
+}

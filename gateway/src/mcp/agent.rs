@@ -1,0 +1,170 @@
+//! The tools of one peer, and what every call does before and after its own work.
+
+use std::sync::Arc;
+
+use rmcp::model::{CallToolResult, ContentBlock};
+use waypost_client::{Client, Seqs, Status};
+
+use super::{
+    feed::{Feed, Look},
+    fence::{Fence, defuse, defuse_within},
+    ledger::{Ledger, SharedLedger},
+    page,
+    receipt::Proof,
+    tools::{self, Call},
+};
+use crate::{
+    Order,
+    cursor::acknowledge,
+    hold::{Newest, Reader},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Transport {
+    Stdio,
+    Http,
+}
+
+/// What a tool tells the model when it fails. It never holds another peer's text.
+pub(super) type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+pub(super) struct Agent {
+    pub(super) client: Client,
+    pub(super) transport: Transport,
+    pub(super) feed: Feed,
+    pub(super) ledger: SharedLedger,
+    /// Among `inbox` calls.
+    pub(super) newest: Newest,
+    pub(super) page_size: usize,
+}
+
+impl Agent {
+    pub(super) fn new(
+        reader: Arc<Reader>,
+        ledger: SharedLedger,
+        transport: Transport,
+        page: u64,
+    ) -> Arc<Self> {
+        let (client, feed) = (reader.client.clone(), Feed::start(reader, transport));
+        Arc::new(Self {
+            client,
+            transport,
+            feed,
+            ledger,
+            newest: Newest::default(),
+            page_size: page as usize,
+        })
+    }
+
+    /// `proof` will tell whether the result was written out.
+    pub(super) async fn call(&self, call: Result<Call, String>, proof: &Proof) -> CallToolResult {
+        let _attending = self.feed.attend();
+        let reads = matches!(call, Ok(Call::Inbox(_)));
+        let outcome = async {
+            self.settle_earlier().await;
+            if !reads {
+                // Without the hold there are no orders to show, and the tool still works.
+                self.feed.look(Look::Orders).await.ok();
+            }
+            let text = match call? {
+                Call::Inbox(inbox) => return self.inbox(inbox, proof).await,
+                Call::Send(send) => self.send(send).await,
+                Call::Peers(peers) => self.peers(peers).await,
+                Call::Status(status) => self.status(status).await,
+            };
+            self.client.confirm_acks().await.ok();
+            Ok((text?, None))
+        };
+        let (text, orders, failed) = match outcome.await {
+            Ok((text, orders)) => (text, orders, false),
+            Err(failure) => (defuse_within(&failure.to_string(), 1024).0, None, true),
+        };
+        let orders = match orders {
+            Some(orders) => orders,
+            None => self.show_orders(&mut *self.ledger.lock().await, proof),
+        };
+        let content = vec![ContentBlock::text(orders + &text)];
+        if failed { CallToolResult::error(content) } else { CallToolResult::success(content) }
+    }
+
+    /// A call shows that the agent has had the results before it.
+    async fn settle_earlier(&self) {
+        let mut ledger = self.ledger.lock().await;
+        self.acknowledge(&ledger.take_orders().await);
+        if self.transport == Transport::Stdio {
+            self.settle_written(&mut ledger).await;
+        }
+    }
+
+    pub(super) async fn settle_written(&self, ledger: &mut Ledger) {
+        if let Some(cursor) = ledger.written().await {
+            ledger.settle(&cursor);
+            self.acknowledge(&cursor.seqs);
+        }
+    }
+
+    pub(super) fn acknowledge(&self, seqs: &Seqs) {
+        if !seqs.is_empty() {
+            acknowledge(&self.client, seqs);
+            self.feed.tray.send_modify(|tray| tray.settle(seqs));
+        }
+    }
+
+    /// The orders that ride on this result.
+    pub(super) fn show_orders(&self, ledger: &mut Ledger, proof: &Proof) -> String {
+        let mut shown = String::new();
+        self.feed.tray.send_modify(|tray| {
+            let seqs;
+            (shown, seqs) = page::orders(tray.orders.values(), self.page_size);
+            if tray.orders.iter().any(|(seq, order)| seqs.contains(seq) && Order::of(order) == Order::Reset) {
+                ledger.reset();
+            }
+            if !seqs.is_empty() {
+                ledger.note_orders(seqs, proof);
+            }
+            tray.bell.orders_shown();
+        });
+        shown
+    }
+
+    /// A list in name order, a page at a time. Each entry is a name, our attributes and the peers' words.
+    pub(super) fn listing(
+        &self,
+        entries: impl Iterator<Item = (String, String, String)>,
+        after: Option<String>,
+    ) -> String {
+        let (fence, mut text, mut is_fenced) = (Fence::new(), String::new(), false);
+        let mut entries = entries.filter(|(name, ..)| Some(name) > after.as_ref()).peekable();
+        while let Some((name, facts, words)) = entries.next() {
+            text += &format!("{name}: {facts}\n");
+            if !words.is_empty() {
+                text += &fence.enclose(&format!("of=\"{name}\""), &defuse(&words));
+                is_fenced = true;
+            }
+            if text.len() > self.page_size / 2 && entries.peek().is_some() {
+                text += &format!("There are more: pass after=\"{name}\".\n");
+                break;
+            }
+        }
+        match text {
+            text if is_fenced => fence.warning() + &text,
+            text if text.is_empty() => "None.".into(),
+            text => text,
+        }
+    }
+
+    async fn peers(&self, tools::Peers { after }: tools::Peers) -> Result<String, Failure> {
+        let entries = self.client.peers().await?.into_iter().map(|peer| {
+            let presence = if peer.online { peer.status.activity.to_string() } else { "offline".into() };
+            let own = if peer.name == *self.client.name() { " (you)" } else { "" };
+            (peer.name.to_string(), format!("{}, {presence}{own}", peer.profile), peer.status.line)
+        });
+        Ok(self.listing(entries, after))
+    }
+
+    async fn status(&self, tools::Status { activity, line }: tools::Status) -> Result<String, Failure> {
+        let activity = activity.parse()?;
+        self.client.set_status(Status { activity, line: line.unwrap_or_default() }).await?;
+        Ok(format!("status: {activity}"))
+    }
+}

@@ -1,0 +1,144 @@
+//! The task that owns an agent's hold and fills its tray.
+//!
+//! On stdio it keeps the hold, to hear of mail. Over HTTP it has it only during a tool call, so an
+//! agent that is thinking costs the node no memory and may come back through any node.
+
+use std::{future::pending, sync::Arc};
+
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::timeout,
+};
+use tokio_util::task::AbortOnDropHandle;
+use waypost_client::{Claim, Delivery, Error, HoldEnd};
+
+use super::{agent::Transport, page, tray::Tray};
+use crate::{
+    hold::{Hold, Reader},
+    sessions::PATIENCE,
+};
+
+/// How many messages a look for orders asks for. Orders come first, and the rest is wasted.
+const ORDERS_LIMIT: u64 = 16;
+
+/// What a tool call wants in the tray.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Look {
+    /// The operator's orders, if no other receiver would be displaced for them.
+    Orders,
+    /// The hold, for a server that has just started.
+    Start,
+    /// All that is queued now.
+    Mail,
+}
+
+type Ask = (Look, oneshot::Sender<Result<(), Error>>);
+
+pub(super) struct Feed {
+    pub(super) tray: watch::Sender<Tray>,
+    asks: mpsc::Sender<Ask>,
+    _task: AbortOnDropHandle<()>,
+}
+
+/// A tool call in progress.
+pub(super) struct Attending<'a>(&'a Feed);
+
+impl Drop for Attending<'_> {
+    fn drop(&mut self) {
+        self.0.tray.send_modify(|tray| tray.calls -= 1);
+    }
+}
+
+impl Feed {
+    pub(super) fn start(reader: Arc<Reader>, transport: Transport) -> Self {
+        let (tray, (asks, asked)) = (watch::Sender::default(), mpsc::channel(1));
+        let feeder = Feeder { reader, transport, tray: tray.clone(), hold: None, stands_by: false };
+        Self { tray, asks, _task: AbortOnDropHandle::new(tokio::spawn(feeder.run(asked))) }
+    }
+
+    pub(super) fn attend(&self) -> Attending<'_> {
+        self.tray.send_modify(|tray| tray.calls += 1);
+        Attending(self)
+    }
+
+    pub(super) async fn look(&self, look: Look) -> Result<(), Error> {
+        let (done, looked) = oneshot::channel();
+        self.asks.send((look, done)).await.map_err(|_| Error::Closed)?;
+        looked.await.unwrap_or(Err(Error::Closed))
+    }
+}
+
+struct Feeder {
+    reader: Arc<Reader>,
+    transport: Transport,
+    tray: watch::Sender<Tray>,
+    hold: Option<Hold>,
+    /// Whether to take the hold as soon as it is free.
+    stands_by: bool,
+}
+
+impl Feeder {
+    async fn run(mut self, mut asks: mpsc::Receiver<Ask>) {
+        let mut tray = self.tray.subscribe();
+        loop {
+            let lets_go = self.transport == Transport::Http && self.hold.is_some();
+            tokio::select! {
+                biased;
+                Some((look, done)) = asks.recv() => {
+                    let looked = timeout(PATIENCE, self.look(look)).await.unwrap_or(Err(Error::Unconfirmed));
+                    done.send(looked.inspect_err(|error| self.lose(error.clone()))).ok();
+                }
+                _ = async { tray.wait_for(|tray| tray.calls == 0).await.is_ok() }, if lets_go => {
+                    self.hold = None;
+                    self.tray.send_modify(|tray| tray.empty(None));
+                }
+                next = self.next() => match next {
+                    Ok(delivery) => self.tray.send_modify(|tray| tray.add(delivery)),
+                    Err(error) => self.lose(error),
+                },
+            }
+        }
+    }
+
+    async fn next(&mut self) -> Result<Delivery, Error> {
+        if self.hold.is_none() && self.stands_by {
+            self.hold = Some(self.reader.hold(Claim::Standby, None).await?);
+            self.tray.send_modify(|tray| tray.empty(None));
+        }
+        match &mut self.hold {
+            Some(hold) => hold.next().await,
+            None => pending().await,
+        }
+    }
+
+    fn lose(&mut self, error: Error) {
+        let passes =
+            matches!(error, Error::HoldEnded(HoldEnd::Superseded | HoldEnd::Busy) | Error::Unconfirmed);
+        (self.hold, self.stands_by) = (None, passes && self.transport == Transport::Stdio);
+        self.tray.send_modify(|tray| match error {
+            // The sound messages before the damage are still to be read.
+            Error::HoldEnded(HoldEnd::Damaged { .. }) => tray.lost = Some(error),
+            _ => tray.empty(Some(error)),
+        });
+    }
+
+    async fn look(&mut self, look: Look) -> Result<(), Error> {
+        let is_http = self.transport == Transport::Http;
+        let (claim, limit) = match look {
+            Look::Orders => (Claim::IfFree, ORDERS_LIMIT),
+            Look::Start | Look::Mail => (Claim::Takeover, page::MAX_MESSAGES as u64 + 1),
+        };
+        // A new hold leaves out what has expired or was purged since it was delivered.
+        if look == Look::Mail && (is_http || self.tray.borrow().is_light()) {
+            self.hold = None;
+        }
+        let hold = match &mut self.hold {
+            Some(hold) => hold,
+            vacant => {
+                self.tray.send_modify(|tray| tray.empty(None));
+                vacant.insert(self.reader.hold(claim, is_http.then_some(limit)).await?)
+            }
+        };
+        hold.drain(|delivery| self.tray.send_modify(|tray| tray.add(delivery))).await
+    }
+}

@@ -1,0 +1,105 @@
+//! What the present hold has brought an agent and is not yet acknowledged.
+
+use std::collections::BTreeMap;
+
+use waypost_client::{Delivery, Error, Lane, Load, Seq, Seqs};
+
+use super::bell::Bell;
+
+/// The ack window bounds a tray first, unless messages are settled from elsewhere.
+const CAPACITY: Load = Load::new(1000, 32 << 20);
+/// Up to here, taking the hold afresh costs little.
+const LIGHT: u64 = 1 << 20;
+/// The sets below only refine marks and wakes, so past this they start over.
+const MAX_RANGES: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct Tray {
+    mail: BTreeMap<Seq, Delivery>,
+    pub(super) orders: BTreeMap<Seq, Delivery>,
+    /// Of `mail`.
+    bytes: u64,
+    /// Mail was left for a later hold, and so is all that follows it.
+    overflowed: bool,
+    /// Acknowledged under this hold, which may still be bringing them.
+    settled: Seqs,
+    /// All that has ever come.
+    known: Seqs,
+    /// Came as new and was never shown. The relay calls these redelivered to every later hold.
+    unseen: Seqs,
+    /// Why the hold has gone.
+    pub(super) lost: Option<Error>,
+    /// Tool calls in progress.
+    pub(super) calls: usize,
+    pub(super) bell: Bell,
+}
+
+impl Tray {
+    pub(super) fn add(&mut self, delivery: Delivery) {
+        let seq = delivery.seq();
+        if self.settled.contains(&seq) {
+            return;
+        }
+        if self.known.len().max(self.unseen.len()) > MAX_RANGES {
+            (self.known, self.unseen) = Default::default();
+        }
+        let is_new = !self.known.contains(&seq);
+        self.known.insert(seq..seq + 1);
+        if delivery.lane() == Lane::Control {
+            if is_new {
+                self.bell.order_arrived();
+            }
+            if (self.orders.len() as u64) < CAPACITY.count {
+                self.orders.insert(seq, delivery);
+            }
+            return;
+        }
+        if is_new {
+            self.bell.mail_arrived();
+        }
+        if !delivery.redelivered() {
+            self.unseen.insert(seq..seq + 1);
+        }
+        self.overflowed |= !Load::new(self.mail.len() as u64 + 1, self.bytes).fits(CAPACITY);
+        if !self.overflowed {
+            self.bytes += delivery.body().len() as u64;
+            self.mail.insert(seq, delivery);
+        }
+    }
+
+    pub(super) fn has_mail(&self) -> bool {
+        !self.mail.is_empty()
+    }
+
+    /// In order, except that `first` leads. With each, whether the agent may have seen it.
+    pub(super) fn mail(&self, first: Option<Seq>) -> impl Iterator<Item = (&Delivery, bool)> {
+        let rest = self.mail.values().filter(move |delivery| Some(delivery.seq()) != first);
+        let all = first.and_then(|seq| self.mail.get(&seq)).into_iter().chain(rest);
+        all.map(|delivery| (delivery, !self.unseen.contains(&delivery.seq())))
+    }
+
+    pub(super) fn shown(&mut self, seqs: &Seqs) {
+        self.unseen.subtract(seqs);
+    }
+
+    pub(super) fn settle(&mut self, seqs: &Seqs) {
+        self.settled.add(seqs);
+        self.shown(seqs);
+        self.orders.retain(|seq, _| !seqs.contains(seq));
+        self.mail.retain(|seq, _| !seqs.contains(seq));
+        self.bytes = self.mail.values().map(|delivery| delivery.body().len() as u64).sum();
+        if self.mail.is_empty() && self.orders.is_empty() {
+            self.bell.all_acknowledged();
+        }
+    }
+
+    pub(super) fn is_light(&self) -> bool {
+        self.bytes <= LIGHT
+    }
+
+    /// The hold has ended, or another is about to be taken.
+    pub(super) fn empty(&mut self, lost: Option<Error>) {
+        (self.mail, self.orders, self.settled) = Default::default();
+        (self.bytes, self.overflowed, self.lost) = (0, false, lost);
+    }
+}

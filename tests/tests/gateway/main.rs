@@ -1,0 +1,12 @@
+//! HTTP, SSE and MCP, over real loopback sockets.
+#![allow(clippy::unwrap_used)]
+
+mod agents;
+mod api;
+mod host;
+mod hub;
+mod orders;
+mod polls;
+mod streams;
+mod tls;
+mod waking;
