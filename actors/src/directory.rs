@@ -195,6 +195,7 @@ async fn answer(
             Ok(Err(Denial::Administrator))
         }
         Edit(name, edit) => revise(DirectoryCommand::Edit(name, edit)).await,
+        DirectoryRequest::WithDead(after) => Ok(crate::outbox::with_dead(site, after).await),
         SetFlow(flow) => revise(DirectoryCommand::SetFlow(flow)).await,
         SetThrottle(profile, throttle) => revise(DirectoryCommand::SetThrottle(profile, throttle)).await,
         Kick(name) if site.peer(&name)?.is_none() => Ok(Err(Denial::UnknownPeer(name))),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use waypost_storage::store::GroupId;
-use waypost_transport::{Name, Timestamp, access::Epoch, ending::Ending, frame::Incarnation};
+use waypost_transport::{Name, Timestamp, access::Epoch, call::PAGE, ending::Ending, frame::Incarnation};
 
 use crate::site::Site;
 
@@ -19,6 +19,8 @@ pub(crate) enum Errand {
     Wipe(Name, Epoch),
     /// Forgets when a removed peer was last connected.
     Forget(Name),
+    /// The next page of a shard's outboxes that have dead letters.
+    WithDead(GroupId, Option<Name>),
 }
 
 /// The answer to an [`Errand`], under the same limit.
@@ -28,6 +30,7 @@ pub(crate) enum Finding {
     /// Whether each peer is connected to the node, and when it last left.
     Presence(Vec<(bool, Option<Timestamp>)>),
     Done,
+    Outboxes(Vec<Name>),
 }
 
 /// No answer came. The errand may or may not have been run.
@@ -63,6 +66,9 @@ pub(crate) async fn run(
         Errand::Presence(names) => {
             Finding::Presence(names.iter().map(|name| site.grounds.roster.presence(name)).collect())
         }
+        Errand::WithDead(shard, after) => Finding::Outboxes(
+            site.store.group(shard).read(|state| state.outboxes_with_dead(after.as_ref(), PAGE))?,
+        ),
     };
     Ok((finding, Bytes::new()))
 }

@@ -28,6 +28,7 @@ mod bearer;
 mod census;
 mod directory;
 mod errand;
+mod expiry;
 mod gateway_settings;
 mod home;
 mod line;

@@ -5,7 +5,9 @@ use std::{fmt, time::Duration};
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use waypost_storage::disk::BLOCK;
-use waypost_transport::{Load, frame::Welcome, message::SizeLimit, peer::Profile, quic::IDLE_BACKSTOP};
+use waypost_transport::{
+    Load, frame::Welcome, message::SizeLimit, peer::Profile, quic::IDLE_BACKSTOP, verdict::Retry,
+};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -78,6 +80,11 @@ pub struct Settings {
     /// An outbox with nothing to do stops after this long. Starting one takes microseconds.
     #[serde(with = "humantime_serde")]
     pub outbox_idle: Duration,
+    /// So many failed attempts make a dead letter, unless a queue has its own limit.
+    pub attempts: u32,
+    /// The pause after a first failed attempt. It doubles with each further one.
+    #[serde(with = "humantime_serde")]
+    pub backoff: Duration,
     /// For peers of the service profile.
     pub service: ProfileSettings,
     /// For agents.
@@ -140,6 +147,8 @@ impl Default for Settings {
             checkpoint: Size(128 * MIB),
             index_cache: Size(8 * MIB),
             outbox_idle: Duration::from_secs(5),
+            attempts: 5,
+            backoff: Duration::from_secs(1),
             service: profile(16_384, [10, 15, 30, 2]),
             agent: profile(200, [10, 15, 30, 2]),
             device: profile(16, [30, 60, 300, 25]),
@@ -203,6 +212,8 @@ impl Settings {
         count("max_connections", self.max_connections as u64, 1)?;
         count("max_connections_per_peer", self.max_connections_per_peer as u64, 1)?;
         time("outbox_idle", self.outbox_idle, instant, "")?;
+        count("attempts", self.attempts.into(), 1)?;
+        time("backoff", self.backoff, Duration::ZERO, "")?;
         for kind in [Profile::Service, Profile::Agent, Profile::Device] {
             let (profile, key) = (self.profile(kind), |name| format!("{kind}.{name}"));
             count(&key("window_messages"), profile.window_messages, 1)?;
@@ -229,6 +240,10 @@ impl Settings {
 
     pub(crate) fn outbox_cap(&self) -> Load {
         Load::new(self.outbox_messages, self.outbox_bytes.0)
+    }
+
+    pub(crate) fn retry(&self) -> Retry {
+        Retry { attempts: self.attempts, backoff: self.backoff }
     }
 
     pub(crate) fn segment_bytes(&self) -> u32 {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    sync::Arc,
     task::{Context, Poll},
 };
 
@@ -16,8 +17,10 @@ use waypost_storage::{
 use waypost_transport::budget::Permit;
 
 use crate::{
+    expiry::Expiry,
     mailbox::{Behavior, Fault, Mailbox, Next},
     outbox::{Sequel, ToOutbox},
+    site::Site,
 };
 
 /// While this many entries await their sync, further commands gather into the next.
@@ -41,11 +44,18 @@ pub(crate) struct Shard {
     /// One at a time, so that entries keep their order.
     proposing: Option<(BoxFuture<'static, Result<Ticket, Error>>, Returns)>,
     in_flight: VecDeque<(Ticket, Returns)>,
+    expiry: Expiry,
 }
 
 impl Shard {
-    pub(crate) fn new(group: Group) -> Self {
-        Self { group, gathered: VecDeque::new(), proposing: None, in_flight: VecDeque::new() }
+    pub(crate) fn new(site: Arc<Site>, group: Group) -> Self {
+        Self {
+            expiry: Expiry::new(site, group.clone()),
+            group,
+            gathered: VecDeque::new(),
+            proposing: None,
+            in_flight: VecDeque::new(),
+        }
     }
 
     fn begin_entry(&mut self) {
@@ -83,6 +93,7 @@ impl Behavior for Shard {
                     outbox.post(ToOutbox::Applied(sequel, applied), permit);
                 }
             }
+            self.expiry.advance(cx)?;
             if self.proposing.is_none()
                 && !self.gathered.is_empty()
                 && self.in_flight.len() < ENTRIES_IN_FLIGHT

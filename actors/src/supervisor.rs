@@ -105,8 +105,9 @@ impl Tree {
                 }
                 Child::Shard(id) => {
                     let group = site.store.group(id).clone();
-                    let shard =
-                        mailbox::spawn(under(&format!("shard/{}", id.index())), |_| Shard::new(group));
+                    let shard = mailbox::spawn(under(&format!("shard/{}", id.index())), |_| {
+                        Shard::new(site.clone(), group)
+                    });
                     site.router.set_shard(id, shard.clone());
                     site.resume_replies(id);
                     shard.cell()

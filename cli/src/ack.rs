@@ -17,9 +17,9 @@ pub(crate) struct Args {
 
 /// Consecutive messages of one outbox.
 #[derive(Clone)]
-struct Span {
-    to: Name,
-    seqs: Range<Seq>,
+pub(crate) struct Span {
+    pub(crate) to: Name,
+    pub(crate) seqs: Range<Seq>,
 }
 
 impl FromStr for Span {

@@ -70,6 +70,11 @@ enum Command {
     Ack(ack::Args),
     /// Discard everything in a peer's outbox
     Purge(control::Purge),
+    /// Show, replay or purge messages that expired or kept failing
+    #[command(subcommand)]
+    Dead(crate::dead::Command),
+    /// Withdraw messages that you sent, which makes them dead letters
+    Cancel(crate::dead::Cancel),
     /// Hold delivery on the whole relay
     Pause(control::Pause),
     /// End a pause of the whole relay
@@ -135,6 +140,8 @@ impl Command {
             Self::Spool(command) => spool::run(command, context).await,
             Self::Ack(args) => ack::run(args, context).await,
             Self::Purge(args) => control::purge(args, context).await,
+            Self::Dead(command) => crate::dead::run(command, context).await,
+            Self::Cancel(args) => crate::dead::cancel(args, context).await,
             Self::Pause(pause) => control::set_flow(None, pause.flow(), context).await,
             Self::Resume => control::set_flow(None, Flow::Open, context).await,
             Self::Rate(args) => control::set_rate(args, context).await,

@@ -2,7 +2,7 @@
 
 use std::{io, process::ExitCode};
 
-use waypost_client::{Error, HoldEnd};
+use waypost_client::{Denial, Error, HoldEnd};
 
 use crate::terminal;
 
@@ -38,7 +38,12 @@ impl Exit {
             return *exit;
         }
         match error.downcast_ref() {
-            Some(Error::Unreachable { .. } | Error::Link(_) | Error::Unconfirmed) => Self::Unreachable,
+            Some(
+                Error::Unreachable { .. }
+                | Error::Link(_)
+                | Error::Unconfirmed
+                | Error::Denied(Denial::Unavailable),
+            ) => Self::Unreachable,
             Some(Error::AccessDenied(_) | Error::Denied(_) | Error::HoldEnded(HoldEnd::Busy)) => {
                 Self::Refused
             }

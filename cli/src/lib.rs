@@ -6,6 +6,7 @@ mod command;
 mod completions;
 mod context;
 mod control;
+mod dead;
 mod demo;
 mod exit;
 mod grant;

@@ -214,9 +214,10 @@ impl<'a> Session<'a> {
     fn dispatch(
         &mut self,
         now: Instant,
-        Arrival { head, payload, permit }: Arrival<RelayFrame>,
+        Arrival { mut head, payload, permit }: Arrival<RelayFrame>,
     ) -> Result<(), Hangup> {
         let Shared { sending, receiving, calls, traffic, progress, .. } = &**self.shared;
+        head.enclosure().into_iter().for_each(|enclosure| *enclosure = payload.clone());
         match head {
             RelayFrame::Answer(answer) => {
                 sending.lock().answered(now, answer).map_err(Hangup::protocol)?;

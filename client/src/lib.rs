@@ -26,6 +26,7 @@ mod access;
 mod asking;
 mod calls;
 mod client;
+mod dead;
 mod dial;
 mod driver;
 mod error;
@@ -41,6 +42,7 @@ mod traffic;
 
 pub use asking::{Reply, RequestError};
 pub use client::Client;
+pub use dead::{DeadLetter, DeadLetters};
 pub use dial::Network;
 pub use error::Error;
 pub use event::{Deferral, Event};
@@ -55,10 +57,13 @@ pub use waypost_transport::{
     bucket::Rate,
     call::{Denial, Receipt},
     credentials::{Credentials, CredentialsError},
+    dead::{Death, Reason},
     frame::{Claim, HoldEnd},
     invite::Invite,
     message::{Headers, Key, SizeLimit},
     peer::{Action, Activity, Block, Flow, PeerDetails, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
     reply::ReplyTo,
+    timing::{Schedule, Timing},
     token::Token,
+    verdict::{Fate, Verdict},
 };

@@ -130,20 +130,25 @@ impl Client {
         self.shared().in_time(self.await_reply(Request::Directory(request))).await
     }
 
-    async fn outbox(&self, name: &Name, request: OutboxRequest) -> Result<Response, Error> {
+    pub(crate) async fn outbox(&self, name: &Name, request: OutboxRequest) -> Result<Response, Error> {
         self.shared().in_time(self.await_reply(Request::Outbox(name.clone(), request))).await
     }
 
     pub(crate) async fn await_reply(&self, request: Request) -> Result<Response, Error> {
-        let shared = self.shared();
-        let (id, replied) = shared.calls.lock().open(request);
-        let _open = Open(shared, id);
-        shared.wake_driver();
-        shared.while_running(replied).await?.unwrap_or(Err(Error::Closed))
+        self.shared().await_reply(request).await
     }
 }
 
-async fn all_pages<T, F>(page_after: impl Fn(Option<Name>) -> F) -> Result<Vec<T>, Error>
+impl Shared {
+    pub(crate) async fn await_reply(&self, request: Request) -> Result<Response, Error> {
+        let (id, replied) = self.calls.lock().open(request);
+        let _open = Open(self, id);
+        self.wake_driver();
+        self.while_running(replied).await?.unwrap_or(Err(Error::Closed))
+    }
+}
+
+pub(crate) async fn all_pages<T, F>(page_after: impl Fn(Option<Name>) -> F) -> Result<Vec<T>, Error>
 where
     F: Future<Output = Result<(Vec<T>, Option<Name>), Error>>,
 {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use waypost_client::{Client, Delivery, MessageId, Name, Outcome, Pending, Receiver};
+use waypost_client::{Client, DeadLetter, Delivery, Message, MessageId, Name, Outcome, Pending, Receiver};
 
 use crate::{body, in_the_end};
 
@@ -46,4 +46,18 @@ pub async fn ready(receiver: &mut Receiver) -> Vec<Delivery> {
 /// The number of each.
 pub fn numbers(deliveries: &[Delivery]) -> Vec<u64> {
     deliveries.iter().map(crate::number).collect()
+}
+
+/// Every dead letter of an outbox.
+pub async fn dead_letters(client: &Client, name: &Name) -> Vec<DeadLetter> {
+    let (mut pages, mut all) = (client.dead_letters(name, Client::ALL), Vec::new());
+    while let page @ [_, ..] = &pages.next_page().await.expect("the client may read them")[..] {
+        all.extend_from_slice(page);
+    }
+    all
+}
+
+/// Stores one message.
+pub async fn store_one(client: &Client, to: &Name, message: Message<'_>) -> MessageId {
+    stored(vec![client.send(to, message).await]).await.remove(0)
 }

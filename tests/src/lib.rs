@@ -12,7 +12,7 @@ pub mod sim;
 mod traffic;
 
 pub use crowd::Crowd;
-pub use errands::{numbers, queue, ready, store, stored};
+pub use errands::{dead_letters, numbers, queue, ready, store, store_one, stored};
 pub use freezer::{Freezer, Frozen};
 pub use oracle::{Oracle, body, number};
 pub use patience::{in_the_end, until};

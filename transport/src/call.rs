@@ -1,13 +1,17 @@
 //! Requests with one reply each: everything but the flow of messages.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Name, Seqs,
+    Name, Seq, Seqs,
     access::{AccessRequest, Rules},
+    dead::{DeadPage, DeadRequest},
     invite::Invite,
     peer::{Block, Flow, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
     token::Token,
+    verdict::{Fate, Verdict},
 };
 
 /// Pairs a reply with its request, within one client.
@@ -48,6 +52,8 @@ pub enum DirectoryRequest {
     SetStatus(Status),
     /// About a peer's grants and credentials.
     Access(Name, AccessRequest),
+    /// The next page of outboxes after this one that have dead letters.
+    WithDead(Option<Name>),
 }
 
 /// A request about one outbox.
@@ -65,6 +71,26 @@ pub enum OutboxRequest {
     KeepReplies(std::time::Duration),
     /// Removes the caller's reply outbox.
     CloseReplies,
+    /// About its dead letters.
+    Dead(DeadRequest),
+    /// The outbox's own peer fails or rejects a message. Answered by [`Response::Fate`].
+    Judge {
+        /// The message.
+        seq: Seq,
+        /// Random, so that a request that is sent twice counts once.
+        mark: u64,
+        /// How the attempt ended.
+        verdict: Verdict,
+    },
+    /// Makes a dead letter of one of the caller's messages.
+    Cancel(Seq),
+}
+
+impl OutboxRequest {
+    /// Whether its reply may wait for an event, and so must not hold up other requests.
+    pub fn may_wait(&self) -> bool {
+        matches!(self, Self::Receipt(_) | Self::Dead(DeadRequest::List(_) | DeadRequest::Replay(_)))
+    }
 }
 
 impl Request {
@@ -77,6 +103,7 @@ impl Request {
             self,
             Self::Directory(DirectoryRequest::Add(..) | DirectoryRequest::Kick(_))
                 | Self::Outbox(_, OutboxRequest::Purge)
+                | Self::Outbox(_, OutboxRequest::Cancel(_) | OutboxRequest::Dead(DeadRequest::Purge(_)))
         )
     }
 }
@@ -100,6 +127,14 @@ pub enum Response {
     Rules(Rules),
     /// The token.
     Token(Token),
+    /// Dead letters.
+    Dead(DeadPage),
+    /// This many messages were affected, and these places remain.
+    Step(u64, Range<Seq>),
+    /// What has become of a message that failed.
+    Fate(Fate),
+    /// Outboxes, and where to go on if there may be more.
+    Outboxes(Vec<Name>, Option<Name>),
 }
 
 /// How stored messages ended. For several, it is the latest variant that holds for any of them.
@@ -109,6 +144,10 @@ pub enum Receipt {
     Acknowledged,
     /// An operator purged it.
     Purged,
+    /// Its time to live ran out, which made it a dead letter.
+    Expired,
+    /// It became a dead letter for another reason.
+    Dead,
     /// The relay cannot say: it is not the caller's message, or it ended over 24 hours ago.
     Unknown,
 }
@@ -155,4 +194,10 @@ pub enum Denial {
     /// The peer has as many reply outboxes as it may.
     #[error("too many clients of this peer await replies, or left while they did")]
     TooManyAskers,
+    /// It would take disk that is kept for acknowledgements.
+    #[error("relay_full: too little of the relay's disk is free")]
+    DiskFull,
+    /// A node that has part of the answer cannot be reached.
+    #[error("unavailable: a part of the relay did not answer")]
+    Unavailable,
 }

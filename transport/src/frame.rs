@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -13,6 +14,7 @@ use crate::{
     call::{CallId, Denial, Request, Response},
     message::{Key, SizeLimit},
     secret::Secret,
+    timing::Timing,
 };
 
 /// The bytes of the two lengths.
@@ -148,6 +150,8 @@ pub struct Batch {
     pub attempt: Attempt,
     /// One key per message, or none.
     pub keys: Vec<Key>,
+    /// The delay and time to live of every message.
+    pub timing: Timing,
 }
 
 /// What became of a batch's earlier transmissions.
@@ -207,6 +211,16 @@ pub enum RelayFrame {
     Acked,
     /// The reply to a request.
     Reply(CallId, Result<Response, Denial>),
+}
+
+impl RelayFrame {
+    /// The records that a reply carries beside its head. Such a reply takes the data stream.
+    pub fn enclosure(&mut self) -> Option<&mut Bytes> {
+        match self {
+            Self::Reply(_, Ok(Response::Dead(page))) => Some(&mut page.payload),
+            _ => None,
+        }
+    }
 }
 
 /// What became of a batch.

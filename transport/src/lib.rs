@@ -10,6 +10,7 @@ pub mod call;
 pub mod codec;
 mod congestion;
 pub mod credentials;
+pub mod dead;
 pub mod ending;
 pub mod frame;
 pub mod inlet;
@@ -26,8 +27,10 @@ pub mod secret;
 pub mod seqs;
 pub mod stall;
 pub mod timestamp;
+pub mod timing;
 pub mod tls;
 pub mod token;
+pub mod verdict;
 
 pub use load::Load;
 pub use message::{Lane, MessageId};

@@ -3,6 +3,12 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+/// Longer spans count as this, so that any time can be shown as a date.
+const CENTURY: Duration = Duration::from_secs(36_525 * 24 * 3600);
+/// The wall clock can be set without an event, so no wait for it is longer.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// Milliseconds since the Unix epoch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -16,7 +22,12 @@ impl Timestamp {
 
     /// This time, `span` later.
     pub fn plus(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(span.as_millis() as u64))
+        Self(self.0.saturating_add(span.min(CENTURY).as_millis() as u64))
+    }
+
+    /// When to look whether this time has come, on the monotonic clock.
+    pub fn as_deadline(self, now: Instant) -> Instant {
+        now + self.since(Self::now()).min(LONGEST_WAIT)
     }
 
     /// How long after `earlier` this is; zero if the clock went backwards.

@@ -15,6 +15,7 @@ use waypost_transport::{
     message::SizeLimit,
     peer::{Activity, Block, Flow, PeerDetails, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
     secret::{Fingerprint, Secret},
+    timing::Timing,
 };
 
 #[track_caller]
@@ -57,8 +58,9 @@ fn greetings() {
 #[test]
 fn client_frames() {
     let (lane, attempt, keys) = (Lane::Normal, Attempt::Stale, vec!["k".parse().unwrap()]);
-    let batch = Batch { to: bob(), lane, first: 5, count: 3, oldest: 4, attempt, keys };
-    golden(ClientFrame::Send(batch), "0003626f62010503040201016b");
+    let timing = Timing { delay: None, ttl: Some(Duration::from_secs(9)) };
+    let batch = Batch { to: bob(), lane, first: 5, count: 3, oldest: 4, attempt, keys, timing };
+    golden(ClientFrame::Send(batch), "0003626f62010503040201016b00010900");
     golden(ClientFrame::AwaitRoom(bob(), Lane::Control, 9), "0103626f620009");
     golden(ClientFrame::Receive(Receive { turn: Turn(4), claim: Claim::Resume, limit: 9 }), "02040309");
     golden(ClientFrame::Release(Turn(4)), "0304");
@@ -153,7 +155,10 @@ fn every_word_keeps_its_number() {
     golden([Claim::Takeover, Claim::IfFree, Claim::Standby, Claim::Resume], "00010203");
     golden([Rest::Gap, Rest::Forgotten], "0102");
     golden([HoldEnd::Superseded, HoldEnd::Busy], "0001");
-    golden([Receipt::Acknowledged, Receipt::Purged, Receipt::Unknown], "000102");
+    golden(
+        [Receipt::Acknowledged, Receipt::Purged, Receipt::Expired, Receipt::Dead, Receipt::Unknown],
+        "0001020304",
+    );
     golden([Profile::Service, Profile::Agent, Profile::Device], "000102");
     golden([Role::Member, Role::Viewer, Role::Operator], "000102");
     golden([Flow::Open, Flow::Held, Flow::Refusing], "000102");

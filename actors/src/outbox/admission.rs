@@ -92,7 +92,8 @@ impl Admission {
         let node_proposed = site.grounds.pools.proposed.used().bytes;
         let (outbox, share) =
             desk.read(|state, name| Ok((state.outbox(name)?, state.share(name, &line.name)?)))?;
-        let total = outbox.load[lane as usize] + self.proposed[lane as usize].used();
+        let total =
+            outbox.load[lane as usize] + outbox.dead[lane as usize] + self.proposed[lane as usize].used();
         let space = site.store.space(now)?;
         let above = |floor: u64| bytes(space.free.saturating_sub(floor + node_proposed));
         let size = settings.size_limit().on(lane);

@@ -1,33 +1,25 @@
 //! Delivery to the receiver that has the hold: in order, and only with a slot in its ack window.
 
-use std::{
-    collections::HashMap,
-    ops::ControlFlow,
-    task::{Context, Poll},
-};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use futures_util::{FutureExt, future::BoxFuture};
 use waypost_storage::{
     Error,
-    log::{Location, Unreadable},
-    state::Slice,
+    state::{Slice, Waiting},
 };
 use waypost_transport::{
-    Lane, Load, Seq, Seqs,
+    Lane, Load, Seq, Seqs, Timestamp,
     budget::{Budget, Permit},
     frame::{HoldEnd, Receive, RelayFrame, Run, Turn},
     message,
     peer::Flow,
 };
 
-use super::desk::Desk;
+use super::{desk::Desk, fetch::Fetch, walk::Walk};
 use crate::{line::Line, mailbox::Fault, session::ToSession};
 
 /// How much is looked up, and read from disk, at a time.
 const STEP: Load = Load::new(256, 1 << 20);
-
-type Bodies = HashMap<Location, Result<Bytes, Unreadable>>;
 
 /// Why a lane delivers no more for now.
 enum Halt {
@@ -38,14 +30,13 @@ enum Halt {
     Damaged(HoldEnd),
 }
 
-#[derive(Default)]
 struct Cursor {
+    walk: Walk,
+    /// All that was delivered is below this.
     next: Seq,
-    /// Whether the lane may hold something at or after `next`.
-    has_more: bool,
     redelivered_below: Seq,
     /// Each lane has its own, so that control messages never wait for data.
-    reading: Option<BoxFuture<'static, Result<Bodies, Error>>>,
+    fetch: Fetch,
 }
 
 pub(super) struct Delivery {
@@ -56,26 +47,33 @@ pub(super) struct Delivery {
     /// What has left the outbox and may still hold slots in the session's window.
     freed: Seqs,
     notices: Budget,
-    /// By lane. Control messages are small, and their reads draw on no pool.
-    reads: [Budget; 2],
+    /// When the receiver before this one went.
+    released_at: Timestamp,
     poll: Option<(u64, Permit)>,
 }
 
 impl Delivery {
     pub(super) fn new(desk: &Desk, request: Receive) -> Result<Self, Error> {
-        let below = desk.read(|state, name| state.outbox(name))?.delivered_below;
+        let (below, released_at) =
+            desk.read(|state, name| Ok((state.outbox(name)?.delivered_below, state.released_at(name)?)))?;
+        let cursor = |lane, fetch| Cursor {
+            walk: Walk::new(lane),
+            next: 0,
+            redelivered_below: below[lane as usize],
+            fetch,
+        };
         Ok(Self {
             turn: request.turn,
-            cursors: below.map(|redelivered_below| Cursor {
-                has_more: true,
-                redelivered_below,
-                ..Cursor::default()
-            }),
+            // Control messages are small, and their reads draw on no pool.
+            cursors: [
+                cursor(Lane::Control, Fetch::new(Budget::new(Load::UNLIMITED))),
+                cursor(Lane::Normal, Fetch::pooled(desk)),
+            ],
             delivered: 0,
             limit: request.limit,
             freed: Seqs::default(),
             notices: Budget::new(Load::new(2, u64::MAX)),
-            reads: [Budget::new(Load::UNLIMITED), desk.site.grounds.pools.outbound.share(Load::UNLIMITED)],
+            released_at,
             poll: None,
         })
     }
@@ -85,13 +83,14 @@ impl Delivery {
     }
 
     pub(super) fn stored(&mut self, lane: Lane) {
-        self.cursors[lane as usize].has_more = true;
+        self.cursors[lane as usize].walk.has_more = true;
     }
 
     /// Only what was delivered can hold a slot. A place that is yet to be filled may be named too.
     pub(super) fn settled(&mut self, seqs: &Seqs) {
         let [control, normal] = self.cursors();
         self.freed.extend(seqs.within(0..control.max(normal)));
+        self.cursors.iter_mut().for_each(|cursor| cursor.walk.settled(seqs));
     }
 
     pub(super) fn poll(&mut self, had: u64, permit: Permit) {
@@ -115,7 +114,7 @@ impl Delivery {
         for lane in Lane::BOTH {
             if lane == Lane::Normal && desk.flow() != Flow::Open {
                 // A read under way would keep its memory for as long as the pause lasts.
-                self.cursors[lane as usize].reading = None;
+                self.cursors[lane as usize].fetch.cancel();
                 continue;
             }
             match self.serve(desk, cx, line, lane, &window[lane as usize])? {
@@ -123,6 +122,7 @@ impl Delivery {
                 Halt::Soon => goes_on = true,
                 Halt::Damaged(end) => return Ok(Some((lane, end))),
             }
+            self.cursors[lane as usize].walk.set_alarm(cx);
         }
         if let Some((_, permit)) = self.poll.take_if(|(had, _)| *had != self.delivered || !goes_on) {
             line.emit(RelayFrame::Drained(self.turn, self.delivered), permit);
@@ -138,23 +138,25 @@ impl Delivery {
         lane: Lane,
         window: &Budget,
     ) -> Result<Halt, Fault> {
-        let log = desk.site.store.log();
-        let mut read = Bodies::new();
-        if let Some(reading) = &mut self.cursors[lane as usize].reading {
-            let Poll::Ready(bodies) = reading.poll_unpin(cx)? else { return Ok(Halt::Soon) };
-            (read, self.cursors[lane as usize].reading) = (bodies, None);
-        }
-        while self.cursors[lane as usize].has_more && self.delivered < self.limit {
+        let now = Timestamp::now();
+        self.cursors[lane as usize].walk.catch_up(now);
+        let Poll::Ready(read) = self.cursors[lane as usize].fetch.poll(cx)? else { return Ok(Halt::Soon) };
+        while self.cursors[lane as usize].walk.has_more && self.delivered < self.limit {
             let slots = Some(window.room().count)
                 .filter(|slots| *slots > 0)
                 .unwrap_or_else(|| window.watch(cx.waker()).count);
             if slots == 0 {
                 break;
             }
-            let slices = self.look_ahead(desk, lane, slots)?;
-            for (index, slice) in slices.iter().enumerate() {
+            let walk = &mut self.cursors[lane as usize].walk;
+            let found = walk.look_ahead(desk, now, slots, STEP)?;
+            if found.is_empty() && walk.has_more {
+                cx.waker().wake_by_ref();
+                return Ok(Halt::Soon);
+            }
+            for (index, Waiting { slice, .. }) in found.iter().enumerate() {
                 let location = slice.run.body;
-                let body = match read.get(&location).cloned().or_else(|| log.recall(location).map(Ok)) {
+                let body = match read.get(desk, location) {
                     Some(Ok(body)) => body,
                     Some(Err(unreadable)) => {
                         let (first, last) = (slice.seqs.start, slice.seqs.end - 1);
@@ -162,60 +164,26 @@ impl Delivery {
                         return Ok(Halt::Damaged(HoldEnd::Damaged { first, last }));
                     }
                     None => {
-                        self.start_read(desk, cx, lane, &slices[index..]);
+                        let cursor = &mut self.cursors[lane as usize];
+                        cursor.fetch.start(
+                            desk,
+                            cx,
+                            found[index..].iter().map(|next| next.slice.run.body).collect(),
+                        );
+                        cursor.walk.has_more = true;
                         return Ok(Halt::Soon);
                     }
                 };
                 if let Some(halt) = self.send(cx, line, lane, window, slice, body) {
-                    self.cursors[lane as usize].has_more = true;
+                    self.cursors[lane as usize].walk.has_more = true;
                     return Ok(halt);
                 }
                 if slice.seqs.end == slice.run.seqs().end {
-                    log.forget(location);
+                    desk.site.store.log().forget(location);
                 }
             }
         }
         Ok(Halt::Rest)
-    }
-
-    /// The next live messages: a step's worth, or enough to fill `slots`.
-    fn look_ahead(&mut self, desk: &Desk, lane: Lane, slots: u64) -> Result<Vec<Slice>, Error> {
-        let cursor = &mut self.cursors[lane as usize];
-        let (mut slices, mut load, mut messages) = (Vec::new(), Load::ZERO, 0);
-        cursor.has_more = false;
-        desk.read(|state, name| {
-            state.visit_live(name, lane, cursor.next, |slice| {
-                load += Load::new(1, slice.run.body.len.into());
-                cursor.has_more = messages >= slots || !(slices.is_empty() || load.fits(STEP));
-                if cursor.has_more {
-                    return ControlFlow::Break(());
-                }
-                messages += slice.seqs.end - slice.seqs.start;
-                slices.push(slice);
-                ControlFlow::Continue(())
-            })
-        })?;
-        Ok(slices)
-    }
-
-    /// The bodies go to the cache and to the pass that follows; none is held beyond it, so no
-    /// receiver can hold memory while it waits for more.
-    fn start_read(&mut self, desk: &Desk, cx: &mut Context, lane: Lane, slices: &[Slice]) {
-        let (log, reads) = (desk.site.store.log().clone(), self.reads[lane as usize].clone());
-        let mut locations: Vec<_> = slices.iter().map(|slice| slice.run.body).collect();
-        locations.dedup();
-        let read = async move {
-            let bytes = locations.iter().map(|location| u64::from(location.len)).sum();
-            let _permit = reads.take(Load::new(1, bytes)).await;
-            let bodies: Bodies = locations.iter().copied().zip(log.read(locations.clone()).await?).collect();
-            for (location, body) in &bodies {
-                body.iter().for_each(|body| log.remember(*location, body.clone()));
-            }
-            Ok(bodies)
-        };
-        let cursor = &mut self.cursors[lane as usize];
-        (cursor.reading, cursor.has_more) = (Some(read.boxed()), true);
-        cx.waker().wake_by_ref();
     }
 
     /// Sends a slice, or as much of it as fits and then says why no more did.
@@ -234,7 +202,7 @@ impl Delivery {
             body.split_to(message::prefix(&body, Load::new(seqs.start - run.first, u64::MAX)).bytes as usize);
         let mut first = seqs.start;
         while first < seqs.end {
-            let redelivered = first < cursor.redelivered_below;
+            let redelivered = first < cursor.redelivered_below && run.schedule.due <= Some(self.released_at);
             let end = if redelivered { seqs.end.min(cursor.redelivered_below) } else { seqs.end };
             let wanted = Load::new((end - first).min(self.limit - self.delivered), u64::MAX);
             let rest = Load::new(run.seqs().end - first, body.len() as u64);
@@ -265,8 +233,9 @@ impl Delivery {
             };
             let payload = body.split_to(load.bytes as usize);
             line.mailbox.post(ToSession::Deliver { turn: self.turn, run, payload, slots }, memory);
+            cursor.walk.pass(first..first + load.count);
             first += load.count;
-            cursor.next = first;
+            cursor.next = cursor.next.max(first);
             self.delivered += load.count;
         }
         None

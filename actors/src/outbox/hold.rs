@@ -8,7 +8,7 @@ use std::{
 
 use waypost_storage::state::{Holder, OutboxCommand};
 use waypost_transport::{
-    Lane, Load, Seqs,
+    Lane, Load, Seqs, Timestamp,
     budget::{Budget, Permit},
     frame::{Claim, HoldEnd, Receive, RelayFrame, Turn},
 };
@@ -79,7 +79,7 @@ impl Holds {
             && let Some(permit) = Budget::new(ONE).try_take(ONE)
         {
             desk.submit(
-                OutboxCommand::Release { holder, delivered_below: None },
+                OutboxCommand::Release { holder, delivered_below: None, at: Timestamp::now() },
                 None,
                 Sequel::Nothing,
                 permit,
@@ -145,6 +145,7 @@ impl Holds {
             let release = OutboxCommand::Release {
                 holder: claimant.holder(),
                 delivered_below: Some(delivery.cursors()),
+                at: Timestamp::now(),
             };
             desk.submit(release, None, Sequel::Nothing, permit.split(ONE));
             claimant.dismiss(end, permit);

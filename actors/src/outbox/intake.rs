@@ -68,7 +68,7 @@ impl Intakes {
         payload: Bytes,
         permit: Permit,
     ) -> Result<(), Fault> {
-        let Batch { to, lane, first, count, oldest, attempt, keys } = batch;
+        let Batch { to, lane, first, count, oldest, attempt, keys, timing } = batch;
         let line = caller.line.clone();
         let mut admitted = Admitted { caller, to, lane, first, refusal: None, _charge: [None, None] };
         if !self.broken.is_empty() {
@@ -106,6 +106,7 @@ impl Intakes {
         }
 
         admitted._charge = self.admission.charge(desk, &line, lane, load);
+        let at = Timestamp::now();
         let intake = Intake {
             from: line.name.clone(),
             incarnation: line.incarnation,
@@ -117,7 +118,8 @@ impl Intakes {
             stale: attempt == Attempt::Stale,
             blockable: !line.rights().is_operator(),
             keys,
-            at: Timestamp::now(),
+            at,
+            schedule: timing.starting(at),
         };
         let body = match load.count {
             0 => None,

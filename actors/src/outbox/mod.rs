@@ -4,17 +4,24 @@
 //! read back from the applied state.
 
 mod admission;
+mod call;
 mod delivery;
 mod desk;
+mod fetch;
+mod graveyard;
 mod hold;
 mod intake;
 mod replies;
 mod requests;
+mod walk;
 
-use std::{sync::Arc, task::Context};
+use std::{ops::Range, sync::Arc, task::Context};
 
 use bytes::Bytes;
+use call::Call;
 use desk::Desk;
+use graveyard::Graveyard;
+pub(crate) use graveyard::with_dead;
 use hold::Holds;
 pub(crate) use hold::{Claimant, PERMITS_PER_CLAIM};
 use intake::{Admitted, Intakes};
@@ -22,7 +29,7 @@ use requests::Watches;
 use tokio::time::Instant;
 use waypost_storage::state::{Applied, OutboxCommand, Peer, Policy};
 use waypost_transport::{
-    Lane, Name, Seqs,
+    Lane, Name, Seq, Seqs,
     budget::Permit,
     call::{CallId, OutboxRequest, Response},
     frame::{Batch, RelayFrame, Turn},
@@ -48,6 +55,8 @@ pub(crate) enum ToOutbox {
     Collected(Seqs),
     /// Only starts the actor.
     Resume,
+    /// From the shard: these messages have expired.
+    Expired(Seqs),
 }
 
 /// What to do once a command is applied.
@@ -59,6 +68,9 @@ pub(crate) enum Sequel {
     Nothing,
     Collected(Seqs),
     RepliesEnded,
+    Judged(Caller, CallId, Seq),
+    /// The last of a replay's commands has its request, and the places that remain.
+    Revived(Option<(Call, Range<Seq>)>),
 }
 
 pub(crate) struct Outbox {
@@ -67,6 +79,7 @@ pub(crate) struct Outbox {
     holds: Holds,
     watches: Watches,
     expiry: replies::Expiry,
+    graveyard: Graveyard,
     active: Instant,
 }
 
@@ -85,6 +98,7 @@ impl Outbox {
             holds: Holds::default(),
             watches: Watches::default(),
             expiry: replies::Expiry::default(),
+            graveyard: Graveyard::default(),
             active: Instant::now(),
         }
     }
@@ -116,6 +130,23 @@ impl Outbox {
             (Sequel::RepliesEnded, _) => {
                 self.expiry.proposed = false;
                 self.settled(&(0..u64::MAX).into())?;
+            }
+            (Sequel::Judged(caller, id, seq), Applied::Ended(ended)) => {
+                Call { caller, id, permit }.reply(Ok(Response::Fate(graveyard::fate(&self.desk, seq)?)));
+                self.settled(&ended)?;
+            }
+            (Sequel::Call(caller, id), Applied::Ended(ended)) => {
+                Call { caller, id, permit }.reply(Ok(Response::Count(ended.count())));
+                self.settled(&ended)?;
+            }
+            (Sequel::Call(caller, id), Applied::Cleared(count, rest)) => {
+                Call { caller, id, permit }.reply(Ok(Response::Step(count, rest)));
+                self.intakes.look_again();
+                self.desk.site.relieve();
+            }
+            (Sequel::Revived(last), Applied::Revived(count)) => {
+                Lane::BOTH.into_iter().for_each(|lane| self.holds.stored(lane));
+                self.graveyard.revived(count, last);
             }
             (Sequel::Nothing, _) => {}
             (_, applied) => unreachable!("{applied:?} answers another kind of command"),
@@ -173,6 +204,10 @@ impl Behavior for Outbox {
             ToOutbox::Ack(caller, seqs) => {
                 desk.submit(OutboxCommand::Ack(seqs.clone()), None, Sequel::Ack(caller, seqs), permit)
             }
+            ToOutbox::Call(caller, id, OutboxRequest::Dead(request)) => {
+                self.graveyard.call(desk, now, Call { caller, id, permit }, request)?
+            }
+            ToOutbox::Expired(seqs) => self.settled(&seqs)?,
             ToOutbox::Call(caller, id, request) => self.watches.call(desk, caller, id, request, permit)?,
             ToOutbox::Applied(sequel, applied) => self.applied(sequel, applied, permit)?,
         }
@@ -187,6 +222,7 @@ impl Behavior for Outbox {
             return Ok(if is_done { Next::Stop } else { Next::Wait(None) });
         }
         self.holds.advance(&mut self.desk, cx)?;
+        self.graveyard.advance(&mut self.desk, cx)?;
         let room_due = self.intakes.advance(&self.desk, cx, now)?;
         if !self.holds.is_busy()
             && let Some(due) = self.expiry.advance(&mut self.desk, now)?
@@ -196,6 +232,7 @@ impl Behavior for Outbox {
         if self.holds.is_busy()
             || self.desk.has_submissions()
             || self.intakes.has_waiters()
+            || self.graveyard.is_busy()
             || self.watches.has_waiters()
         {
             return Ok(Next::Wait(room_due));

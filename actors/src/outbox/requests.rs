@@ -9,7 +9,7 @@ use waypost_transport::{
     peer::Role,
 };
 
-use super::{Sequel, desk::Desk};
+use super::{Sequel, call::Call, desk::Desk, graveyard};
 use crate::{line::Caller, mailbox::Fault};
 
 struct Watch {
@@ -54,6 +54,13 @@ impl Watches {
                 Some((peer, _)) if blocked && peer.role == Role::Operator => Err(Denial::Unblockable(sender)),
                 Some(_) => Ok(OutboxCommand::Block(sender, blocked)),
             },
+            OutboxRequest::Judge { seq, mark, verdict } if is_own => {
+                graveyard::judge(desk, Call { caller, id, permit }, seq, mark, verdict);
+                return Ok(());
+            }
+            OutboxRequest::Cancel(seq) => {
+                return Ok(graveyard::cancel(desk, Call { caller, id, permit }, seq)?);
+            }
             OutboxRequest::Purge if is_operator => Ok(OutboxCommand::Purge(Timestamp::now())),
             _ => Err(Denial::Forbidden),
         };

@@ -140,7 +140,7 @@ impl Session {
         request: OutboxRequest,
         mut permit: Permit,
     ) -> Result<(), Fault> {
-        let waits = matches!(request, OutboxRequest::Receipt(_));
+        let waits = request.may_wait();
         if waits {
             let Some(waiting) = self.receipts.try_take(permit.load()) else {
                 self.link.control.outlet.push(

@@ -213,11 +213,12 @@ impl Behavior for Session {
 
     fn handle(&mut self, _: Instant, message: ToSession, permit: Permit) -> Result<(), Fault> {
         match message {
-            ToSession::Emit(lane, frame) => {
+            ToSession::Emit(lane, mut frame) => {
                 if let RelayFrame::HoldEnded(turn, _) = frame {
                     self.close_window(turn);
                 }
-                self.link.lane(lane).outlet.push(&frame, Bytes::new(), Some(permit));
+                let payload = frame.enclosure().map(std::mem::take).unwrap_or_default();
+                self.link.lane(lane).outlet.push(&frame, payload, Some(permit));
             }
             ToSession::Deliver { turn, run, payload, slots } => {
                 if let Some(window) = self.window_of(turn) {

@@ -32,7 +32,12 @@ impl Window {
 
     pub(super) fn delivered(&mut self, run: &Run, payload: &[u8], slots: Permit) {
         let lane = &mut self.lanes[run.lane as usize];
+        let is_late = lane.messages.back().is_some_and(|(last, _)| *last > run.first);
+        let place = is_late.then(|| lane.messages.partition_point(|(seq, _)| *seq < run.first));
         lane.messages.extend((run.first..).zip(records(payload).map(|record| record.size() as u32)));
+        if let Some(place) = place {
+            lane.messages.make_contiguous()[place..].rotate_right(run.count as usize);
+        }
         match &mut lane.permit {
             Some(permit) => permit.merge(slots),
             None => lane.permit = Some(slots),

@@ -1,7 +1,9 @@
-//! What travels with each body: key, headers and lane.
+//! What travels with each body: key, headers, lane and timing.
+
+use std::time::Duration;
 
 use anyhow::Result;
-use waypost_client::{Headers, Key, Lane, Message, spool::Letter};
+use waypost_client::{Headers, Key, Lane, Message, Timestamp, Timing, spool::Letter};
 
 use crate::exit::Exit;
 
@@ -17,6 +19,12 @@ pub(crate) struct Args {
     /// Use the control lane, which passes pauses and backlogs (for operators)
     #[arg(long)]
     control: bool,
+    /// Make it a dead letter if it is not acknowledged within this long
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    ttl: Option<Duration>,
+    /// Deliver it only after this long; later messages pass it
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    delay: Option<Duration>,
 }
 
 fn header(text: &str) -> Result<(String, String), &'static str> {
@@ -28,6 +36,7 @@ pub(crate) struct Envelope {
     pub(crate) key: Option<Key>,
     pub(crate) lane: Lane,
     headers: Headers,
+    timing: Timing,
     /// Whether keys end in the line's number.
     numbered: bool,
 }
@@ -45,12 +54,18 @@ impl Envelope {
                 Exit::Usage.because(format!("--key leaves no room for the longest line number: {error}"))
             })?;
         }
+        if args.ttl.is_some_and(|ttl| ttl <= args.delay.unwrap_or_default()) {
+            let rule =
+                "--ttl must be longer than 0s and than --delay, or the message could never be delivered";
+            return Err(Exit::Usage.because(rule));
+        }
+        let timing = Timing { delay: args.delay, ttl: args.ttl };
         let lane = if args.control { Lane::Control } else { Lane::Normal };
-        Ok(Self { key: args.key, lane, headers, numbered })
+        Ok(Self { key: args.key, lane, headers, timing, numbered })
     }
 
     pub(crate) fn wrap<'a>(&self, line: u64, body: &'a [u8]) -> Message<'a> {
-        let message = Message::new(body).lane(self.lane).headers(&self.headers);
+        let message = Message::new(body).lane(self.lane).headers(&self.headers).timing(self.timing);
         match self.key_of(line) {
             Some(key) => message.key(key),
             None => message,
@@ -58,7 +73,8 @@ impl Envelope {
     }
 
     pub(crate) fn letter(&self, line: u64, body: Vec<u8>) -> Letter {
-        Letter { body, headers: self.headers.clone(), key: self.key_of(line) }
+        let schedule = self.timing.starting(Timestamp::now());
+        Letter { body, headers: self.headers.clone(), key: self.key_of(line), schedule }
     }
 
     fn key_of(&self, line: u64) -> Option<Key> {

@@ -81,6 +81,8 @@ async fn await_acknowledgement(client: &Client, to: &Name, seqs: Seqs, limit: Du
     let why = match tokio::time::timeout(limit, client.receipt_for_all(to, seqs)).await {
         Ok(Ok(Receipt::Acknowledged)) => return Ok(()),
         Ok(Ok(Receipt::Purged)) => format!("purged by an operator before {to} had acknowledged"),
+        Ok(Ok(Receipt::Expired)) => format!("it expired before {to} had acknowledged"),
+        Ok(Ok(Receipt::Dead)) => format!("it became a dead letter: see `waypost dead ls {to}`"),
         Ok(Ok(Receipt::Unknown)) => format!("the relay cannot say whether {to} acknowledged"),
         Ok(Err(error)) => format!("no word of an acknowledgement came: {error}"),
         Err(_) => format!("not acknowledged by {to} within {}", humantime::format_duration(limit)),

@@ -71,7 +71,7 @@ pub(super) async fn letters(
     Ok(())
 }
 
-fn in_full(pile: &Pile, Letter { body, headers, key }: Letter) -> Value {
+fn in_full(pile: &Pile, Letter { body, headers, key, .. }: Letter) -> Value {
     let mut object = describe(pile);
     (object["key"], object["headers"]) = (json!(key), json!(headers));
     match String::from_utf8(body) {

@@ -23,6 +23,10 @@ pub struct Delivery {
 }
 
 impl Delivery {
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.arrived.shared
+    }
+
     /// Its id, the same on every delivery.
     pub fn id(&self) -> MessageId {
         MessageId { to: self.to().clone(), seq: self.seq }

@@ -3,18 +3,23 @@
 use std::{
     collections::VecDeque,
     sync::Arc,
-    task::{Poll, Waker},
+    task::{Context, Poll, Waker},
 };
 
 use bytes::Bytes;
+use tokio::time::Instant;
 use waypost_transport::{
+    alarm::Alarm,
     budget::Permit,
     frame::{ClientFrame, Receive, Run, Turn},
     message::{Record, prefix},
 };
 
 use super::{Delivery, ReceiveOptions, delivery::Arrived};
-use crate::{Claim, Error, HoldEnd, Load, Seq, client::Shared};
+use crate::{Claim, Error, HoldEnd, Lane, Load, Seq, Seqs, client::Shared};
+
+/// Past this many gaps the lowest places are forgotten, at the risk of one more redelivery.
+const MAX_SEEN_RANGES: usize = 1 << 16;
 
 struct Unread {
     arrived: Arc<Arrived>,
@@ -46,9 +51,11 @@ pub(crate) struct Hold {
     /// Whether the present connection has it. The relay ignores a poll that comes sooner.
     holding: bool,
     unread: [VecDeque<Unread>; 2],
-    /// By lane: messages below this have arrived before, and are dropped when a reconnect brings
-    /// them again.
-    fresh_from: [Seq; 2],
+    /// By lane: what has failed and when to yield it again. Nothing of its lane goes before.
+    retries: [VecDeque<(Instant, Delivery)>; 2],
+    alarm: Alarm,
+    /// These have arrived before, and are dropped when a reconnect brings them again. Delays leave gaps.
+    seen: Seqs,
     /// Messages that the present connection has brought.
     received: u64,
     /// What is left of the limit. The relay counts afresh on each connection.
@@ -66,7 +73,9 @@ impl Hold {
             asked: false,
             holding: false,
             unread: Default::default(),
-            fresh_from: [0; 2],
+            retries: Default::default(),
+            alarm: Alarm::default(),
+            seen: Seqs::default(),
             received: 0,
             allowance: limit,
             probe: Probe::None,
@@ -108,9 +117,12 @@ impl Hold {
         self.granted();
         self.received += u64::from(run.count);
         let (lane, end) = (run.lane as usize, run.first.saturating_add(run.count.into()));
-        let seq = run.first.max(self.fresh_from[lane]);
+        let seq = self.seen.get(&run.first).map_or(run.first, |seen| seen.end);
         if seq < end && self.ended.is_none() {
-            self.fresh_from[lane] = end;
+            self.seen.insert(seq..end);
+            if self.seen.len() > MAX_SEEN_RANGES {
+                self.seen.take_ranges(1);
+            }
             let offset = prefix(&payload, Load::new(seq - run.first, u64::MAX)).bytes as usize;
             let arrived = Arc::new(Arrived { shared: shared.clone(), run, payload });
             self.unread[lane].push_back(Unread { arrived, seq, offset, _permit: permit });
@@ -127,7 +139,7 @@ impl Hold {
     /// What has not been read is left for the next receiver, unless that one would meet the same end.
     pub(crate) fn end(&mut self, error: Error) {
         if !matches!(error, Error::HoldEnded(HoldEnd::Damaged { .. })) {
-            self.unread = Default::default();
+            (self.unread, self.retries) = Default::default();
         }
         self.ended.get_or_insert(error);
         self.wake();
@@ -146,6 +158,7 @@ impl Hold {
 
     fn wait<T>(&mut self, waker: &Waker) -> Poll<Result<T, Error>> {
         self.waker = Some(waker.clone());
+        self.alarm.set(&mut Context::from_waker(waker), self.next_retry());
         self.ended.clone().map_or(Poll::Pending, |error| Poll::Ready(Err(error)))
     }
 
@@ -153,9 +166,28 @@ impl Hold {
         if self.request.claim == Claim::Resume { Poll::Ready(Ok(())) } else { self.wait(waker) }
     }
 
+    pub(super) fn put_back(&mut self, delivery: Delivery, due: Instant) {
+        if self.ended.is_none() {
+            self.retries[delivery.lane() as usize].push_back((due, delivery));
+        }
+    }
+
+    fn next_retry(&self) -> Option<Instant> {
+        self.retries.iter().filter_map(|lane| lane.front()).map(|(due, _)| *due).min()
+    }
+
     /// The next message that has arrived, control messages first.
     pub(super) fn take(&mut self) -> Option<Delivery> {
-        let lane = self.unread.iter_mut().find(|lane| !lane.is_empty())?;
+        Lane::BOTH.into_iter().find_map(|lane| self.take_from(lane as usize))
+    }
+
+    fn take_from(&mut self, lane: usize) -> Option<Delivery> {
+        if !self.retries[lane].is_empty() {
+            return self.retries[lane]
+                .pop_front_if(|(due, _)| *due <= Instant::now())
+                .map(|(_, delivery)| delivery);
+        }
+        let lane = &mut self.unread[lane];
         let unread = lane.front_mut()?;
         self.allowance = self.allowance.checked_sub(1)?;
         let record = Record::at(&unread.arrived.payload, unread.offset).expect("checked on arrival");

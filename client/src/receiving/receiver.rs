@@ -5,9 +5,12 @@ use std::{
     ops::Range,
     pin::Pin,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use futures_util::Stream;
+use tokio::time::Instant;
+use waypost_transport::verdict::Retry;
 
 use super::{Delivery, Hold};
 use crate::{Claim, Client, Error, Seq};
@@ -77,6 +80,11 @@ impl Receiver {
     /// Waits for the next message. Safe to cancel.
     pub async fn next(&mut self) -> Result<Delivery, Error> {
         poll_fn(|cx| self.with_hold(|hold| hold.poll_next(cx.waker()))).await
+    }
+
+    /// Yields a message again after a backoff, of an hour at most, and nothing of its lane before it.
+    pub fn put_back(&mut self, delivery: Delivery, after: Duration) {
+        self.with_hold(|hold| hold.put_back(delivery, Instant::now() + after.min(Retry::LONGEST_BACKOFF)));
     }
 
     /// The next message, if it has already arrived.

@@ -9,7 +9,7 @@ use waypost_transport::{
 };
 
 use super::{Breaker, Message, NotStored, Pending, outcome::Ledger};
-use crate::{Key, Load, Name, Refusal, Timestamp};
+use crate::{Key, Load, Name, Refusal, Timestamp, Timing};
 
 /// Keys travel in a frame's head, and must leave room there.
 const MAX_KEY_BYTES: usize = 64 << 10;
@@ -24,6 +24,7 @@ pub(super) struct Batch<P = Bytes> {
     pub(super) payload: P,
     pub(super) keys: Vec<Key>,
     key_bytes: usize,
+    pub(super) timing: Timing,
     ledger: Arc<Ledger>,
     /// Where its first message stands in the ledger.
     index: u32,
@@ -42,6 +43,7 @@ impl Batch<Vec<u8>> {
             payload: Vec::with_capacity(capacity),
             keys: Vec::new(),
             key_bytes: 0,
+            timing: Timing::default(),
             ledger: Ledger::new(to),
             index: 0,
             chain: chain.cloned(),
@@ -53,6 +55,7 @@ impl Batch<Vec<u8>> {
     pub(super) fn takes(&self, message: &Message, chain: Option<&Breaker>) -> bool {
         let grown = self.load() + Load::one(record_size(message.headers.len(), message.body.len()));
         grown.fits(max_batch(message.lane))
+            && self.timing == message.timing
             && self.key_bytes < MAX_KEY_BYTES
             && self.keys.is_empty() == message.key.is_none()
             && self.chain.as_ref().map(Arc::as_ptr) == chain.map(Arc::as_ptr)
@@ -64,19 +67,32 @@ impl Batch<Vec<u8>> {
             self.key_bytes += key.as_str().len() + 3;
             self.keys.push(key);
         }
+        self.timing = message.timing;
         self.count += 1;
         Pending { ledger: self.ledger.clone(), index: self.count - 1 }
     }
 
     pub(super) fn seal(self) -> Batch {
-        let Self { first, count, payload, keys, key_bytes, ledger, index, chain, unanswered_since, in_doubt } =
-            self;
+        let Self {
+            first,
+            count,
+            payload,
+            keys,
+            key_bytes,
+            timing,
+            ledger,
+            index,
+            chain,
+            unanswered_since,
+            in_doubt,
+        } = self;
         Batch {
             first,
             count,
             payload: payload.into(),
             keys,
             key_bytes,
+            timing,
             ledger,
             index,
             chain,

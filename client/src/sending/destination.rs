@@ -158,6 +158,7 @@ impl Destination {
             oldest: self.sent.front().map_or(batch.first, |oldest| oldest.first),
             attempt: batch.transmit(Timestamp::now()),
             keys: batch.keys.clone(),
+            timing: batch.timing,
         };
         let payload = batch.payload.clone();
         self.sent.push_back(batch);

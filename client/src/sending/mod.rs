@@ -5,13 +5,16 @@ mod destination;
 mod outcome;
 mod queue;
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 pub use outcome::{NotStored, Outcome, Pending};
 pub(crate) use queue::Sending;
 use waypost_transport::message::encode_headers;
 
-use crate::{Client, Headers, Key, Lane, Name};
+use crate::{Client, Headers, Key, Lane, Name, Timing};
 
 /// A message to send. Anything that is bytes converts into one.
 #[derive(Debug, Clone)]
@@ -20,12 +23,19 @@ pub struct Message<'a> {
     headers: Vec<u8>,
     key: Option<Key>,
     lane: Lane,
+    timing: Timing,
 }
 
 impl<'a> Message<'a> {
     /// A message on the normal lane, without headers or a key.
     pub fn new(body: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
-        Self { body: body.as_ref(), headers: Vec::new(), key: None, lane: Lane::Normal }
+        Self {
+            body: body.as_ref(),
+            headers: Vec::new(),
+            key: None,
+            lane: Lane::Normal,
+            timing: Timing::default(),
+        }
     }
 
     /// With these headers.
@@ -48,6 +58,21 @@ impl<'a> Message<'a> {
     /// On this lane. The control lane is for operators.
     pub fn lane(self, lane: Lane) -> Self {
         Self { lane, ..self }
+    }
+
+    /// To become a dead letter if it is not acknowledged this long after it was stored.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self { timing: Timing { ttl: Some(ttl), ..self.timing }, ..self }
+    }
+
+    /// Not to be delivered until this long after it was stored. Later messages pass it meanwhile.
+    pub fn delay(self, delay: Duration) -> Self {
+        Self { timing: Timing { delay: Some(delay), ..self.timing }, ..self }
+    }
+
+    /// With this delay and time to live. Only messages with the same timing share a batch.
+    pub fn timing(self, timing: Timing) -> Self {
+        Self { timing, ..self }
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use waypost_transport::message::{encode_headers, record_size};
 
-use crate::{Headers, Key, Load, SizeLimit};
+use crate::{Headers, Key, Load, Schedule, SizeLimit};
 
 /// A message in a spool.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +16,9 @@ pub struct Letter {
     /// The key that the relay is given; without one, the spool makes its own. It is the relay
     /// that drops repeats of a key: the spool keeps them all.
     pub key: Option<Key>,
+    /// When it is due and when it expires, by this device's clock. The relay is given what remains,
+    /// so one that expires in the spool becomes a dead letter there.
+    pub schedule: Schedule,
 }
 
 impl Letter {

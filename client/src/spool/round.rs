@@ -12,7 +12,7 @@ use super::{
     shelf::{Page, Place},
     turn::{Intent, Turn},
 };
-use crate::{Client, Load, Message, NotStored, Refusal};
+use crate::{Client, Load, Message, NotStored, Refusal, Timestamp};
 
 /// The window starts at one message and goes back to it after a failure, so that little is in
 /// doubt behind a refusal or on a bad link.
@@ -47,8 +47,8 @@ pub(super) struct Courier {
 }
 
 enum Taken {
-    /// A page, and the end of what was in doubt before it.
-    Page(Page, u64),
+    /// A page, the end of what was in doubt before it, and the time.
+    Page(Page, u64, Timestamp),
     /// So many became dead letters instead.
     Stale(u64),
 }
@@ -58,16 +58,16 @@ impl Courier {
     pub(super) async fn round(&self, pile: &Pile, window: Load) -> Result<(Tally, Load), SpoolError> {
         let (folder, loading) = (&self.spool.0, self.loading.lock().await);
         let own = pile.clone();
-        let (page, doubted_end) =
+        let (page, doubted_end, now) =
             match folder.turn(Intent::Quiet, move |turn| take(turn, &own, window)).await? {
-                Taken::Page(page, doubted_end) => (page, doubted_end),
+                Taken::Page(page, doubted_end, now) => (page, doubted_end, now),
                 Taken::Stale(dead) => return Ok((Tally { forwarded: 0, dead }, window)),
             };
         let (began, mut chain, mut pending) = (Instant::now(), self.client.chain(&pile.to), Vec::new());
         for (letter, place) in page.letters.into_iter().zip(&page.places) {
             let key = letter.key.unwrap_or_else(|| place.key());
             let message = Message::new(&letter.body).headers(&letter.headers).lane(pile.lane).key(key);
-            pending.push(chain.send(message).await);
+            pending.push(chain.send(message.timing(letter.schedule.left_at(now))).await);
         }
         drop(loading);
         let mut failures = Vec::new();
@@ -101,7 +101,7 @@ fn take(turn: &mut Turn, pile: &Pile, window: Load) -> Result<Taken, SpoolError>
         doubted_end = queue.doubted_end();
         queue.doubt(last.after.number, now);
     }
-    Ok(Taken::Page(page, doubted_end))
+    Ok(Taken::Page(page, doubted_end, now))
 }
 
 /// What a round's outcomes add up to. A chain stores only a prefix.

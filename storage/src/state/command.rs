@@ -1,19 +1,22 @@
 //! What goes into a Raft log, and what applying it yields.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, ops::Range, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use waypost_transport::{
     Lane, Name, Seq, Seqs, Timestamp,
     access::Epoch,
     call::Denial,
+    dead::Reason,
     frame::{Incarnation, Kept, Turn},
     message::Key,
     peer::{Flow, PeerEdit, Profile, Role, Status, Throttle},
     secret::Fingerprint,
+    timing::Schedule,
 };
 
 use super::AccessCommand;
+use super::Ruling;
 use crate::log::{Body, Location};
 
 /// The commands of one log entry.
@@ -38,7 +41,7 @@ impl Default for Bodies {
 }
 
 impl Proposal {
-    /// `bodies` has one for each [`Intake`] that admits anything, in order.
+    /// `bodies` has one for each [`Intake`] that admits anything and each revival, in order.
     pub fn new(commands: Vec<Command>, bodies: Vec<Body>) -> Self {
         Self { commands: Arc::new(commands), bodies: Bodies::Carried(bodies) }
     }
@@ -66,6 +69,8 @@ pub enum Command {
     Directory(DirectoryCommand),
     /// Forgets some of what is too old at this time. Yields [`Applied::Swept`].
     Sweep(Timestamp),
+    /// Ends some of the messages that have expired by this time. Yields [`Applied::Expired`].
+    Expire(Timestamp),
 }
 
 /// A change to an outbox.
@@ -90,6 +95,8 @@ pub enum OutboxCommand {
         holder: Holder,
         /// How far it got in each lane, if that is known.
         delivered_below: Option<[Seq; 2]>,
+        /// The time. It cannot have had what was delayed beyond this.
+        at: Timestamp,
     },
     /// Blocks a sender (`true`) or lifts the block.
     Block(Name, bool),
@@ -99,6 +106,14 @@ pub enum OutboxCommand {
     KeepReplies(Name, Timestamp),
     /// Removes a reply outbox, unless it is kept beyond this time.
     EndReplies(Timestamp),
+    /// Applies a verdict of the outbox's own peer. Yields [`Applied::Ended`].
+    Rule(Ruling),
+    /// Makes dead letters of messages. Yields [`Applied::Ended`].
+    Withdraw(Seqs, Reason, Timestamp),
+    /// Discards some of the dead letters at these places. Yields [`Applied::Cleared`].
+    Clear(Range<Seq>),
+    /// Trades dead letters for new messages, whose records are its body. Yields [`Applied::Revived`].
+    Revive(Range<Seq>, Timestamp),
 }
 
 /// One receiver of one run of a client.
@@ -130,6 +145,8 @@ pub struct Intake {
     pub keys: Vec<Key>,
     /// When it arrived.
     pub at: Timestamp,
+    /// When its messages are due, and when they expire.
+    pub schedule: Schedule,
 }
 
 /// A change to the directory.
@@ -179,6 +196,14 @@ pub enum Applied {
     Redeemed(Option<(Name, Epoch)>),
     /// Whether the sweep has been round once.
     Swept(bool),
+    /// The messages that are no longer live for it.
+    Ended(Seqs),
+    /// Likewise, by outbox.
+    Expired(Vec<(Name, Seqs)>),
+    /// How many dead letters were discarded, and the places that remain.
+    Cleared(u64, Range<Seq>),
+    /// How many dead letters are live again.
+    Revived(u64),
 }
 
 /// Why a batch was not kept whole.

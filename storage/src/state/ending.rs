@@ -16,6 +16,8 @@ use crate::Error;
 pub(super) enum Cause {
     Purged,
     Blocked,
+    Expired,
+    Dead,
 }
 
 /// Keyed by outbox and last place.
@@ -74,12 +76,18 @@ impl State {
             if span.start < outbox.forgotten_below { Receipt::Unknown } else { Receipt::Acknowledged };
         for found in self.rows.scan(Key::<Ending>::of(name), Key::of(name).number(span.start)) {
             let (_, ending) = found?;
-            match ending.cause {
+            let ended = match ending.cause {
                 _ if ending.seqs.start >= span.end => break,
-                Cause::Blocked => unread.extend(seqs.within(ending.seqs.clone())),
-                Cause::Purged if seqs.overlaps(&ending.seqs) => receipt = receipt.max(Receipt::Purged),
-                Cause::Purged => {}
-            }
+                _ if !seqs.overlaps(&ending.seqs) => continue,
+                Cause::Blocked => {
+                    unread.extend(seqs.within(ending.seqs.clone()));
+                    continue;
+                }
+                Cause::Purged => Receipt::Purged,
+                Cause::Expired => Receipt::Expired,
+                Cause::Dead => Receipt::Dead,
+            };
+            receipt = receipt.max(ended);
         }
         Ok(match (foreign, unread.is_empty()) {
             (true, _) => Standing::Ended(Receipt::Unknown),

@@ -8,12 +8,15 @@ mod command;
 mod dedup;
 mod directory;
 mod ending;
+mod expiry;
+mod grave;
 mod intake;
 mod outbox;
 mod page;
 mod removal;
 mod replies;
 pub(crate) mod rows;
+mod ruling;
 mod sweep;
 
 use std::collections::BTreeMap;
@@ -23,10 +26,13 @@ pub(crate) use command::Bodies;
 pub use command::{Applied, Command, DirectoryCommand, Holder, Intake, OutboxCommand, Proposal, Shortfall};
 pub use directory::{Peer, Policy};
 pub use ending::Standing;
+pub use expiry::EXPIRY_STEP;
+pub use grave::Remains;
 pub use outbox::{OutboxSummary, Share};
 pub(crate) use page::bodies_in_row;
 pub use page::{Slice, StoredRun};
 use rows::Rows;
+pub use ruling::{Ruling, Setback, Waiting, Whereabouts};
 
 use crate::{
     Error,
@@ -81,17 +87,28 @@ impl State {
                 OutboxCommand::Purge(at) => self.purge(name, *at),
                 OutboxCommand::Wipe(epoch) => self.wipe(name, *epoch),
                 OutboxCommand::Hold { holder, resume } => self.hold(name, *holder, *resume),
-                OutboxCommand::Release { holder, delivered_below } => {
-                    self.release(name, *holder, *delivered_below)
+                OutboxCommand::Release { holder, delivered_below, at } => {
+                    self.release(name, *holder, *delivered_below, *at)
                 }
                 OutboxCommand::Block(sender, blocked) => {
                     self.change_share(name, sender, |share| share.blocked = *blocked).map(|()| Applied::Done)
                 }
                 OutboxCommand::KeepReplies(owner, until) => self.keep_replies(name, owner, *until),
                 OutboxCommand::EndReplies(now) => self.end_replies(name, *now),
+                OutboxCommand::Rule(ruling) => self.rule(name, ruling).map(Applied::Ended),
+                OutboxCommand::Withdraw(seqs, reason, at) => {
+                    self.withdraw(name, seqs, reason, *at).map(Applied::Ended)
+                }
+                OutboxCommand::Clear(span) => {
+                    self.clear(name, span.clone()).map(|(count, rest)| Applied::Cleared(count, rest))
+                }
+                OutboxCommand::Revive(seqs, at) => {
+                    self.revive(name, seqs, bodies.next().expect("a revival has a body"), *at)
+                }
             },
             Command::Directory(command) => self.apply_to_directory(command),
             Command::Sweep(now) => self.sweep(*now),
+            Command::Expire(now) => self.expire(*now),
         };
         let applied = proposal.commands.iter().map(apply).collect::<Result<_, _>>()?;
         self.erase_unleased(&proposal.commands)?;

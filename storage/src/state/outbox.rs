@@ -3,11 +3,12 @@
 use std::{borrow::Cow, ops::ControlFlow};
 
 use serde::{Deserialize, Serialize};
-use waypost_transport::{Lane, Load, Name, Seq, Seqs, peer::Block};
+use waypost_transport::{Lane, Load, Name, Seq, Seqs, Timestamp, peer::Block};
 
 use super::{
     Applied, Holder, Slice, State, StoredRun,
-    page::{Freed, Page},
+    expiry::Alarm,
+    page::{Freed, Page, Shift},
     rows::{Key, Row, Table},
 };
 use crate::Error;
@@ -21,11 +22,15 @@ pub(super) struct Outbox {
     holder: Option<(Holder, bool)>,
     /// How messages below this ended may have been swept.
     pub(super) forgotten_below: Seq,
+    released_at: Timestamp,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Queue {
     load: Load,
+    pub(super) dead: Load,
+    /// No live message is below this. It spares every look the pages that hold only dead letters.
+    live_from: Seq,
     /// Pages in rows of their own.
     full_pages: u64,
     pub(super) tail: Page,
@@ -54,12 +59,14 @@ pub struct OutboxSummary {
     pub delivered_below: [Seq; 2],
     /// A receiver that got the hold and has not released it.
     pub holder: Option<Holder>,
+    /// Dead letters, and the bytes of the bodies that only they keep.
+    pub dead: [Load; 2],
 }
 
 /// What one sender has in one outbox.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Share {
-    /// Its part of the normal lane.
+    /// Its part of the normal lane, dead letters included.
     pub load: Load,
     /// Rows that remember its places and keys.
     pub remembered: u64,
@@ -90,7 +97,13 @@ impl State {
             load: outbox.lanes.each_ref().map(|lane| lane.load),
             delivered_below: outbox.lanes.each_ref().map(|lane| lane.delivered_below),
             holder: outbox.holder.filter(|(_, holds)| *holds).map(|(holder, _)| holder),
+            dead: outbox.lanes.each_ref().map(|lane| lane.dead),
         })
+    }
+
+    /// No earlier receiver has had a message that was delayed beyond this.
+    pub fn released_at(&self, name: &Name) -> Result<Timestamp, Error> {
+        Ok(self.outbox_row(name)?.released_at)
     }
 
     /// What `sender` has in the outbox.
@@ -144,15 +157,38 @@ impl State {
     ) -> Result<(), Error> {
         let outbox = self.outbox_row(name)?;
         let queue = &outbox.lanes[lane as usize];
+        let from = from.max(queue.live_from);
+        self.visit_lane(name, lane, queue, from, |page| page.slices(from).try_for_each(&mut visit))
+    }
+
+    /// Shows `visit` the pages of a lane, from the one that would hold `from` on, until it breaks.
+    pub(super) fn visit_pages(
+        &self,
+        name: &Name,
+        lane: Lane,
+        from: Seq,
+        visit: impl FnMut(&Page) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        self.visit_lane(name, lane, &self.outbox_row(name)?.lanes[lane as usize], from, visit)
+    }
+
+    fn visit_lane(
+        &self,
+        name: &Name,
+        lane: Lane,
+        queue: &Queue,
+        from: Seq,
+        mut visit: impl FnMut(&Page) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
         if queue.full_pages > 0 && (queue.tail.is_empty() || from < queue.tail.span().start) {
             let prefix = Page::lane_key(name, lane);
             for page in self.rows.scan(prefix.clone(), prefix.number(from)) {
-                if page?.1.slices(from).try_for_each(&mut visit).is_break() {
+                if visit(&page?.1).is_break() {
                     return Ok(());
                 }
             }
         }
-        let _ = queue.tail.slices(from).try_for_each(visit);
+        let _ = visit(&queue.tail);
         Ok(())
     }
 
@@ -169,6 +205,15 @@ impl State {
             self.change_share(name, &run.from, |share| share.load += load)?;
         }
         self.live.add(run.body);
+        if let Some(at) = run.schedule.expires {
+            let (alarm, set) =
+                (Alarm { at, place: run.first }, &mut self.outbox_mut(name)?.lanes[lane as usize].tail.alarm);
+            if set.is_none_or(|set| at < set.at) {
+                let later = set.replace(alarm);
+                self.stop_timer(name, later);
+                self.start_timer(name, lane, alarm)?;
+            }
+        }
         let queue = &mut self.outbox_mut(name)?.lanes[lane as usize];
         queue.load += load;
         queue.tail.push(run, live);
@@ -182,23 +227,30 @@ impl State {
 
     /// Takes messages out of the outbox, and returns those that were in it.
     pub(super) fn settle(&mut self, name: &Name, seqs: &Seqs) -> Result<Vec<Freed>, Error> {
+        self.shift(name, seqs, Shift::Settle)
+    }
+
+    /// Returns the messages that it applied to.
+    pub(super) fn shift(&mut self, name: &Name, seqs: &Seqs, shift: Shift) -> Result<Vec<Freed>, Error> {
         let mut all = Vec::new();
         for lane in Lane::BOTH {
             let mut freed = Vec::new();
-            let queue = &mut self.outbox_mut(name)?.lanes[lane as usize];
-            queue.tail.settle(seqs, &mut freed);
-            let emptied =
-                if queue.full_pages > 0 { self.settle_full_pages(name, lane, seqs, &mut freed)? } else { 0 };
+            self.change_pages(name, lane, seqs, |page| page.shift(seqs, shift, &mut freed))?;
             if freed.is_empty() {
                 continue;
             }
             let queue = &mut self.outbox_mut(name)?.lanes[lane as usize];
-            queue.full_pages -= emptied;
-            freed.iter().for_each(|freed| queue.load -= freed.load());
+            for Freed { was, is, .. } in &freed {
+                (queue.load, queue.dead) = (queue.load + is[0] - was[0], queue.dead + is[1] - was[1]);
+            }
+            if queue.dead.count > 0 && queue.full_pages > 0 {
+                self.find_first_live(name, lane)?;
+            }
             freed.iter().filter_map(|freed| freed.body).for_each(|body| self.live.remove(body));
             for runs in freed.chunk_by(|a, b| a.from == b.from).filter(|_| lane == Lane::Normal) {
                 self.change_share(name, &runs[0].from, |share| {
-                    runs.iter().for_each(|run| share.load -= run.load())
+                    runs.iter()
+                        .for_each(|Freed { was, is, .. }| share.load -= was[0] + was[1] - is[0] - is[1])
                 })?;
             }
             all.append(&mut freed);
@@ -206,14 +258,30 @@ impl State {
         Ok(all)
     }
 
-    /// Returns how many pages that emptied.
-    fn settle_full_pages(
+    fn find_first_live(&mut self, name: &Name, lane: Lane) -> Result<(), Error> {
+        let mut first = None;
+        self.visit_live(name, lane, 0, |slice| {
+            first = Some(slice.seqs.start);
+            ControlFlow::Break(())
+        })?;
+        let outbox = self.outbox_mut(name)?;
+        outbox.lanes[lane as usize].live_from = first.unwrap_or(outbox.last_seq + 1);
+        Ok(())
+    }
+
+    /// Has `change` change each page of a lane that may hold any of `seqs`.
+    pub(super) fn change_pages(
         &mut self,
         name: &Name,
         lane: Lane,
         seqs: &Seqs,
-        freed: &mut Vec<Freed>,
-    ) -> Result<u64, Error> {
+        mut change: impl FnMut(&mut Page),
+    ) -> Result<(), Error> {
+        let queue = &mut self.outbox_mut(name)?.lanes[lane as usize];
+        change(&mut queue.tail);
+        if queue.full_pages == 0 {
+            return Ok(());
+        }
         let prefix = Page::lane_key(name, lane);
         let (mut from, mut emptied) = (0, 0);
         while let Some(next) = { seqs.within(from..Seq::MAX).next() } {
@@ -225,14 +293,17 @@ impl State {
             from = Seq::from_be_bytes(*key.0.last_chunk().expect("a page's key ends in a place")) + 1;
             if seqs.overlaps(&span) {
                 let page = self.rows.entry(&key)?;
-                page.settle(seqs, freed);
+                change(page);
                 if page.is_empty() {
+                    let alarm = page.alarm;
+                    self.stop_timer(name, alarm);
                     self.rows.remove(key);
                     emptied += 1;
                 }
             }
         }
-        Ok(emptied)
+        self.outbox_mut(name)?.lanes[lane as usize].full_pages -= emptied;
+        Ok(())
     }
 
     pub(super) fn hold(&mut self, name: &Name, holder: Holder, resume: bool) -> Result<Applied, Error> {
@@ -241,7 +312,7 @@ impl State {
             return Ok(Applied::Held(false));
         }
         if let Some(previous) = previous {
-            self.release(name, previous, None)?;
+            self.release(name, previous, None, Timestamp(u64::MAX))?;
         }
         self.outbox_mut(name)?.holder = Some((holder, true));
         Ok(Applied::Held(true))
@@ -252,10 +323,11 @@ impl State {
         name: &Name,
         holder: Holder,
         below: Option<[Seq; 2]>,
+        at: Timestamp,
     ) -> Result<Applied, Error> {
         let outbox = self.outbox_mut(name)?;
         if outbox.holder == Some((holder, true)) {
-            outbox.holder = Some((holder, false));
+            (outbox.holder, outbox.released_at) = (Some((holder, false)), at);
             // After a crash nobody knows how far delivery got, so everything may have been delivered.
             for (lane, below) in outbox.lanes.iter_mut().zip(below.unwrap_or([outbox.last_seq + 1; 2])) {
                 lane.delivered_below = lane.delivered_below.max(below);

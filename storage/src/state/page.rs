@@ -1,22 +1,26 @@
-//! Pages: where a stretch of a lane's messages lie in the log, and which of them are still live.
+//! Pages: where a stretch of a lane's messages lie in the log, and which of them are live or dead.
 
-use std::{collections::HashMap, ops::Range};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+};
 
 use serde::{Deserialize, Serialize};
-use waypost_transport::{Lane, Load, Name, Seq, Seqs, Timestamp};
+use waypost_transport::{Lane, Load, Name, Seq, Seqs, Timestamp, timing::Schedule};
 
 use super::{
-    State,
+    Setback, State,
+    expiry::Alarm,
     outbox::Outbox,
     rows::{Key, Row, Table, decode},
 };
 use crate::{Error, log::Location};
 
-/// With these, a page is a few KiB unless its messages are acknowledged in a very ragged order.
+/// With these, a page is a few KiB unless its messages end in a very ragged order, or many fail.
 const FULL_RUNS: usize = 64;
 const FULL_SPAN: Seq = 1 << 16;
 
-/// The messages that one batch brought. Its body is freed when none of them is live.
+/// The messages that one batch brought. Its body is freed when none of them is live or a dead letter.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredRun {
     /// The place of the body's first record.
@@ -29,6 +33,8 @@ pub struct StoredRun {
     pub sent_at: Timestamp,
     /// The body.
     pub body: Location,
+    /// When its messages are due, and when they expire.
+    pub schedule: Schedule,
 }
 
 impl StoredRun {
@@ -47,21 +53,28 @@ pub struct Slice {
     pub seqs: Range<Seq>,
 }
 
-/// What settling took from one run.
+/// How messages change their standing in a page.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shift {
+    /// Live ones leave.
+    Settle,
+    /// Live ones become dead letters.
+    Bury,
+    /// Dead letters leave.
+    Clear,
+}
+
+/// What a shift took from one run.
 pub(super) struct Freed {
     pub(super) from: Name,
     pub(super) seqs: Vec<Range<Seq>>,
+    pub(super) setbacks: Vec<(Seq, Setback)>,
     /// Set if nothing of the run is left.
     pub(super) body: Option<Location>,
-}
-
-impl Freed {
-    pub(super) fn load(&self) -> Load {
-        Load::new(
-            self.seqs.iter().map(|seqs| seqs.end - seqs.start).sum(),
-            self.body.map_or(0, |body| body.len.into()),
-        )
-    }
+    /// What the shifted messages and the run's body counted for before, as live and as dead.
+    pub(super) was: [Load; 2],
+    /// And what they count for now.
+    pub(super) is: [Load; 2],
 }
 
 /// Keyed by outbox, lane and the last place that it held when it was filled.
@@ -69,6 +82,10 @@ impl Freed {
 pub(super) struct Page {
     runs: Vec<StoredRun>,
     live: Seqs,
+    dead: Seqs,
+    /// Of live messages.
+    pub(super) setbacks: BTreeMap<Seq, Setback>,
+    pub(super) alarm: Option<Alarm>,
 }
 
 impl Row for Page {
@@ -107,18 +124,61 @@ impl Page {
         })
     }
 
-    pub(super) fn settle(&mut self, seqs: &Seqs, freed: &mut Vec<Freed>) {
-        let live = &mut self.live;
-        self.runs.retain(|run| {
-            let settled: Vec<_> = seqs.within(run.seqs()).flat_map(|asked| live.within(asked)).collect();
-            if settled.is_empty() {
+    /// Its dead letters in `span`.
+    pub(super) fn dead_slices(&self, span: Range<Seq>) -> impl Iterator<Item = Slice> {
+        self.runs.iter().flat_map(move |run| {
+            let part = run.first.max(span.start)..run.seqs().end.min(span.end).max(run.first.max(span.start));
+            self.dead.within(part).map(|seqs| Slice { run: run.clone(), seqs })
+        })
+    }
+
+    pub(super) fn live_among(&self, seqs: &Seqs) -> Vec<Range<Seq>> {
+        seqs.within(self.span()).flat_map(|asked| self.live.within(asked)).collect()
+    }
+
+    pub(super) fn shift(&mut self, seqs: &Seqs, shift: Shift, freed: &mut Vec<Freed>) {
+        let Self { runs, live, dead, setbacks, .. } = self;
+        runs.retain(|run| {
+            let span = run.seqs();
+            let source = if shift == Shift::Clear { &*dead } else { &*live };
+            let moved: Vec<_> = seqs.within(span.clone()).flat_map(|asked| source.within(asked)).collect();
+            if moved.is_empty() {
                 return true;
             }
-            settled.iter().for_each(|seqs| live.remove(seqs.clone()));
-            let lives = live.overlaps(&run.seqs());
-            freed.push(Freed { from: run.from.clone(), seqs: settled, body: (!lives).then_some(run.body) });
-            lives
+            // A body counts as live for as long as any of its messages is.
+            let weigh = |live: &Seqs, dead: &Seqs| {
+                let is_live = live.overlaps(&span);
+                [is_live, !is_live && dead.overlaps(&span)]
+                    .map(|has| Load::new(0, if has { run.body.len.into() } else { 0 }))
+            };
+            let (mut was, mut lifted, mut count) = (weigh(live, dead), Vec::new(), 0);
+            for seqs in &moved {
+                count += seqs.end - seqs.start;
+                lifted.extend(setbacks.extract_if(seqs.clone(), |_, _| true));
+                if shift == Shift::Clear {
+                    dead.remove(seqs.clone())
+                } else {
+                    live.remove(seqs.clone())
+                }
+                dead.extend((shift == Shift::Bury).then(|| seqs.clone()));
+            }
+            let mut is = weigh(live, dead);
+            let stays = is != [Load::ZERO; 2];
+            was[usize::from(shift == Shift::Clear)].count = count;
+            is[1].count = if shift == Shift::Bury { count } else { 0 };
+            let body = (!stays).then_some(run.body);
+            freed.push(Freed { from: run.from.clone(), seqs: moved, setbacks: lifted, body, was, is });
+            stays
         });
+    }
+
+    /// Returns the live messages that have expired, and sets the alarm for the next.
+    pub(super) fn expire(&mut self, now: Timestamp) -> Seqs {
+        let alarm = |run: &StoredRun| Some(Alarm { at: run.schedule.expires?, place: run.first });
+        self.alarm =
+            self.runs.iter().filter_map(alarm).filter(|alarm| alarm.at > now).min_by_key(|alarm| alarm.at);
+        let expired = self.runs.iter().filter(|run| run.schedule.has_expired(now));
+        expired.flat_map(|run| self.live.within(run.seqs())).collect()
     }
 }
 

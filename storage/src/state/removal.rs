@@ -61,6 +61,7 @@ impl State {
     /// Frees an outbox's messages, and removes every row of it.
     pub(super) fn erase(&mut self, name: &Name) -> Result<(), Error> {
         self.settle(name, &(0..u64::MAX).into())?;
+        self.clear_all(name)?;
         self.rows.remove_all(&Key::<Mark>::of(name))?;
         self.rows.remove_all(&Key::<Keys>::of(name))?;
         self.rows.remove_all(&Key::<Share>::of(name))?;

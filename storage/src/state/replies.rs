@@ -108,6 +108,7 @@ mod tests {
 
     fn store(number: u64) -> OutboxCommand {
         OutboxCommand::Store(Intake {
+            schedule: Default::default(),
             from: Name::admin(),
             incarnation: Incarnation([1; 16]),
             lane: Lane::Normal,
@@ -137,7 +138,7 @@ mod tests {
         let late = [
             store(100),
             OutboxCommand::Ack((1..2).into()),
-            OutboxCommand::Release { holder, delivered_below: None },
+            OutboxCommand::Release { holder, delivered_below: None, at: Timestamp(0) },
         ];
         for command in [OutboxCommand::EndReplies(Timestamp(20))].into_iter().chain(late) {
             apply(&mut state, command);

@@ -11,9 +11,12 @@ use waypost_transport::{
     access::{Grant, Rule},
     bucket::Rate,
     codec,
+    dead::Reason,
     frame::{Incarnation, Turn},
     peer::{Action, Activity, Flow, PeerEdit, Profile, Role, Status, Throttle},
     secret::Fingerprint,
+    timing::Schedule,
+    verdict::{Retry, Verdict},
 };
 
 use super::{
@@ -25,7 +28,9 @@ use super::{
 };
 use crate::{
     disk::{Access, BLOCK, Disk, MemoryDisk},
-    state::{AccessCommand, Bodies, Command, DirectoryCommand, Holder, Intake, OutboxCommand, Proposal},
+    state::{
+        AccessCommand, Bodies, Command, DirectoryCommand, Holder, Intake, OutboxCommand, Proposal, Ruling,
+    },
 };
 
 fn name(text: &str) -> Name {
@@ -53,7 +58,9 @@ fn commands() -> Vec<Command> {
         blockable: true,
         keys: keys.iter().map(|key| key.parse().unwrap()).collect(),
         at,
+        schedule: Schedule { due: Some(at), expires: keys.is_empty().then_some(Timestamp(at.0 + 9)) },
     };
+    let retry = Retry { attempts: 5, backoff: std::time::Duration::from_secs(1) };
     let outbox = [
         Store(intake("al", Lane::Normal, 7, 2, &["job:600", "other", "job:601"])),
         Purge(at),
@@ -64,7 +71,16 @@ fn commands() -> Vec<Command> {
         Block(name("eve"), true),
         Store(intake("eve", Lane::Normal, 7, 1, &[])),
         Hold { holder, resume: false },
-        Release { holder, delivered_below: Some([5, 6]) },
+        Release { holder, delivered_below: Some([5, 6]), at },
+        OutboxCommand::Rule(Ruling {
+            seqs: (7..8).into(),
+            verdict: Verdict::fail("why"),
+            mark: 8,
+            retry,
+            at,
+        }),
+        OutboxCommand::Withdraw((10..20).into(), Reason::Cancelled, at),
+        OutboxCommand::Clear(12..14),
     ];
     let edit = PeerEdit {
         profile: Some(Profile::Device),
@@ -88,7 +104,7 @@ fn commands() -> Vec<Command> {
         SetThrottle(Profile::Agent, Throttle::Unlimited),
     ];
     let outbox = outbox.into_iter().map(|command| Command::Outbox(name("bob"), command));
-    outbox.chain(directory.map(Command::Directory)).chain([Command::Sweep(at)]).collect()
+    outbox.chain(directory.map(Command::Directory)).chain([Command::Sweep(at), Command::Expire(at)]).collect()
 }
 
 fn file(disk: &MemoryDisk, name: &str) -> Vec<u8> {

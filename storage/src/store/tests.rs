@@ -83,6 +83,7 @@ async fn store_with(disk: &MemoryDisk, dir: &TempDir, sender: &str, count: u64) 
             blockable: true,
             keys: Vec::new(),
             at: Timestamp(0),
+            schedule: Default::default(),
         };
         let (command, body) = (OutboxCommand::Store(intake), Bytes::from(format!("{sender} says {first}")));
         let proposal = Proposal::new(vec![Command::Outbox(bob(), command)], vec![body.into()]);

@@ -84,7 +84,7 @@ impl Model {
                 own.for_each(|(_, outbox)| outbox.sweep(*now));
                 Applied::Swept(true)
             }
-            Command::Directory(_) => unreachable!("the model has only outboxes"),
+            other => unreachable!("the model knows no {other:?}"),
         };
         step.commands.iter().map(apply).collect()
     }
@@ -111,7 +111,7 @@ impl Outbox {
                 }
                 return Applied::Held(granted);
             }
-            OutboxCommand::Release { holder, delivered_below } if self.holder == Some(*holder) => {
+            OutboxCommand::Release { holder, delivered_below, .. } if self.holder == Some(*holder) => {
                 self.release(*delivered_below);
             }
             OutboxCommand::Release { .. } => {}

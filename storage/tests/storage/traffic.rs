@@ -58,6 +58,7 @@ pub(crate) fn send(numbers: std::ops::Range<u64>, len: usize) -> Step {
         blockable: true,
         keys: Vec::new(),
         at: Timestamp(0),
+        schedule: Default::default(),
     };
     let bodies = numbers.clone().map(|number| noise(number, len)).collect();
     to_bob(numbers.map(intake).map(OutboxCommand::Store), bodies)
@@ -116,7 +117,11 @@ impl Traffic {
             6..12 => OutboxCommand::Hold { holder, resume: rng.random() },
             12..18 => {
                 let below = [place(rng), place(rng)];
-                OutboxCommand::Release { holder, delivered_below: rng.random_bool(0.7).then_some(below) }
+                OutboxCommand::Release {
+                    holder,
+                    delivered_below: rng.random_bool(0.7).then_some(below),
+                    at: Timestamp(0),
+                }
             }
             18..45 => {
                 let longest = if self.draining { 10 + outbox.last_seq / 5 } else { 4 };
@@ -168,6 +173,7 @@ impl Traffic {
             blockable: rng.random_ratio(9, 10),
             keys: (first..first + u64::from(count)).filter_map(key).map(|key| key.parse().unwrap()).collect(),
             at: self.now,
+            schedule: Default::default(),
         }
     }
 }

@@ -127,7 +127,7 @@ impl Outbox {
             |(sender, discarded): (&Name, &u64)| Block { sender: sender.clone(), discarded: *discarded };
         let senders = senders();
         OutboxView {
-            summary: OutboxSummary { last_seq, load, delivered_below, holder },
+            summary: OutboxSummary { last_seq, load, delivered_below, holder, ..OutboxSummary::default() },
             shares: senders.iter().map(|sender| self.share(sender)).collect(),
             blocks: self.blocks.iter().map(block).collect(),
             later: live.iter().map(|message| message.0).filter(|seq| *seq >= last_seq / 2).collect(),

@@ -10,7 +10,16 @@ use waypost_transport::frame::{Attempt, Batch, Incarnation, Kept, Rest};
 
 fn batch(numbers: Range<u64>, attempt: Attempt) -> Batch {
     let (first, count) = (numbers.start, numbers.count() as u32);
-    Batch { to: name("bob"), lane: Lane::Normal, first, count, oldest: 0, attempt, keys: Vec::new() }
+    Batch {
+        to: name("bob"),
+        lane: Lane::Normal,
+        first,
+        count,
+        oldest: 0,
+        attempt,
+        keys: Vec::new(),
+        timing: Default::default(),
+    }
 }
 
 async fn send_keyed(client: &Client, to: &Name, number: u64) -> Outcome {

@@ -13,7 +13,16 @@ const RECORD: &[u8] = b"\x01\0\0\0x";
 
 fn send(change: impl FnOnce(&mut Batch), payload: &[u8]) -> Vec<u8> {
     let (to, lane, attempt) = (name("bob"), Lane::Normal, Attempt::Fresh);
-    let mut batch = Batch { to, lane, first: 0, count: 1, oldest: 0, attempt, keys: Vec::new() };
+    let mut batch = Batch {
+        to,
+        lane,
+        first: 0,
+        count: 1,
+        oldest: 0,
+        attempt,
+        keys: Vec::new(),
+        timing: Default::default(),
+    };
     change(&mut batch);
     frame(&ClientFrame::Send(batch), payload)
 }

@@ -4,6 +4,7 @@
 mod access;
 mod admission;
 mod block;
+mod dead;
 mod dedup;
 mod deferral;
 mod durability;
@@ -21,4 +22,5 @@ mod revocation;
 mod spool;
 mod stall;
 mod supervision;
+mod timing;
 mod window;
