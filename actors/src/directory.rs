@@ -174,6 +174,7 @@ async fn answer(
             change(DirectoryCommand::Seen(line.name.clone(), Timestamp::now(), Some(status))).await
         }
         DirectoryRequest::Access(name, request) => access::answer(site, line, name, request).await,
+        DirectoryRequest::Keys(request) => crate::sealing::answer(site, line, request).await,
         _ if !line.rights().is_operator() => Ok(Err(Denial::Forbidden)),
         Add(names, profile, role) => match removal::finish(site, &names).await? {
             Ok(()) => change(DirectoryCommand::Add(names, profile, role)).await,

@@ -41,6 +41,7 @@ mod restarts;
 mod rights;
 mod roster;
 mod router;
+mod sealing;
 mod session;
 mod settings;
 mod shard;

@@ -22,11 +22,17 @@ pub(crate) struct Allowance {
     pub(crate) credit: Budget,
     pub(crate) sends: Mutex<Bucket>,
     pub(crate) statuses: Mutex<Bucket>,
+    pub(crate) key_changes: Mutex<Bucket>,
 }
 
 impl Allowance {
     pub(crate) fn new(inbound: &Budget) -> Self {
-        Self { credit: inbound.share(CREDIT), sends: Mutex::default(), statuses: Mutex::default() }
+        Self {
+            credit: inbound.share(CREDIT),
+            sends: Mutex::default(),
+            statuses: Mutex::default(),
+            key_changes: Mutex::default(),
+        }
     }
 }
 

@@ -101,6 +101,9 @@ enum Command {
     Interrupt(order::Halt),
     /// Tell an agent to drop its context and start afresh
     Reset(order::Halt),
+    /// Inspect and manage end-to-end encryption
+    #[command(subcommand)]
+    Sealed(crate::sealed::Command),
     Bench(bench::Args),
 }
 
@@ -138,6 +141,7 @@ impl Command {
             Self::Recv(args) => recv::run(args, context).await,
             Self::Forward(args) => spool::forward::run(args, context).await,
             Self::Spool(command) => spool::run(command, context).await,
+            Self::Sealed(command) => crate::sealed::run(command, context).await,
             Self::Ack(args) => ack::run(args, context).await,
             Self::Purge(args) => control::purge(args, context).await,
             Self::Dead(command) => crate::dead::run(command, context).await,

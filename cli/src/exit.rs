@@ -37,6 +37,9 @@ impl Exit {
         if let Some(Failure(exit, _)) = error.downcast_ref() {
             return *exit;
         }
+        if let Some(error) = error.downcast_ref() {
+            return crate::sealed::exit_of(error);
+        }
         match error.downcast_ref() {
             Some(
                 Error::Unreachable { .. }

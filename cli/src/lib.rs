@@ -17,6 +17,7 @@ mod order;
 mod peer;
 mod recv;
 mod request;
+mod sealed;
 mod send;
 mod serve;
 mod signals;

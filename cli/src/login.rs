@@ -32,6 +32,7 @@ pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
     };
     let (invite, home) = (context.redirect(text.parse::<Invite>()?), context.home()?);
     let Credentials { name, .. } = waypost_client::login(&home, &invite, &context.options()).await?;
+    crate::sealed::furnish(&home, &name, context.connect(None)).await;
     let home = home.display().to_string();
     context.report(json!({ "name": name, "home": home }), format!("logged in as {name}, in {home}")).await
 }

@@ -35,6 +35,8 @@ mod login;
 mod options;
 mod receiving;
 mod requests;
+#[cfg(feature = "sealed")]
+pub mod sealed;
 mod sending;
 #[cfg(feature = "spool")]
 pub mod spool;

@@ -54,6 +54,8 @@ pub enum DirectoryRequest {
     Access(Name, AccessRequest),
     /// The next page of outboxes after this one that have dead letters.
     WithDead(Option<Name>),
+    /// About key packages.
+    Keys(crate::sealing::KeyRequest),
 }
 
 /// A request about one outbox.
@@ -84,6 +86,8 @@ pub enum OutboxRequest {
     },
     /// Makes a dead letter of one of the caller's messages.
     Cancel(Seq),
+    /// About its owner's reports on sealed messages.
+    Reports(crate::sealing::ReportRequest),
 }
 
 impl OutboxRequest {
@@ -135,6 +139,8 @@ pub enum Response {
     Fate(Fate),
     /// Outboxes, and where to go on if there may be more.
     Outboxes(Vec<Name>, Option<Name>),
+    /// What was asked about sealing.
+    Sealing(crate::sealing::Reply),
 }
 
 /// How stored messages ended. For several, it is the latest variant that holds for any of them.
@@ -200,4 +206,10 @@ pub enum Denial {
     /// A node that has part of the answer cannot be reached.
     #[error("unavailable: a part of the relay did not answer")]
     Unavailable,
+    /// Key packages or a report are past their limit.
+    #[error("too_large: the key packages or the report are past the relay's limit")]
+    SealingTooLarge,
+    /// The caller publishes too often.
+    #[error("rate_limited: keys were changed too often")]
+    KeysChangedTooOften,
 }

@@ -23,6 +23,7 @@ pub mod peer;
 pub mod quic;
 pub mod refusal;
 pub mod reply;
+pub mod sealing;
 pub mod secret;
 pub mod seqs;
 pub mod stall;

@@ -10,6 +10,7 @@ use waypost_transport::{
     budget::Permit,
     frame::{Answer, Attempt, Batch, Incarnation, Kept, RelayFrame, Rest},
     message::{self, Record},
+    sealing,
 };
 
 use super::{Sequel, admission::Admission, desk::Desk};
@@ -83,6 +84,11 @@ impl Intakes {
         let first_bytes = Record::at(&payload, 0).map_or(0, |record| record.size() as u64);
         let limits = self.admission.limits(desk, now, &line, lane, first_bytes)?;
         let (mut load, mut refusal) = limits.admit(&payload, count);
+        if desk.peer.sealed_only
+            && let Some(sealed) = sealing::before_plain(&payload).filter(|sealed| sealed.count <= load.count)
+        {
+            (load, refusal) = (sealed, Some(Refusal::Forbidden));
+        }
         if let Some(rate) = limits.rate {
             // Another outbox may have spent the sender's tokens since they were counted.
             let tokens = line.allowance.sends.lock().take(now, rate, load.count);

@@ -12,6 +12,7 @@ mod graveyard;
 mod hold;
 mod intake;
 mod replies;
+mod reports;
 mod requests;
 mod walk;
 

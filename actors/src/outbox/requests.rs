@@ -43,6 +43,9 @@ impl Watches {
             {
                 return self.look(desk, Watch { caller, id, asked, unread: Seqs::default(), permit });
             }
+            OutboxRequest::Reports(request) => {
+                return super::reports::call(desk, caller, id, request, permit);
+            }
             OutboxRequest::Blocks(after) if is_own || is_operator => {
                 let (blocks, next) = desk.read(|state, name| state.blocks(name, after.as_ref(), PAGE))?;
                 caller.answer(RelayFrame::Reply(id, Ok(Response::Blocks(blocks, next))), permit);

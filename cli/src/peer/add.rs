@@ -90,5 +90,6 @@ fn check_vacant(home: &Path) -> Result<()> {
 async fn furnish(home: &Path, name: &Name, client: &Client, context: &Context) -> Result<()> {
     let invite = context.redirect(client.invite(name).await?);
     waypost_client::login(home, &invite, &Options::default()).await?;
+    crate::sealed::furnish(home, name, async { Ok(client.clone()) }).await;
     Ok(())
 }

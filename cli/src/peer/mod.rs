@@ -8,6 +8,7 @@ mod view;
 use anyhow::Result;
 use serde_json::json;
 pub(crate) use view::describe_rate;
+pub(crate) use view::table;
 use waypost_client::{Flow, Name};
 
 use crate::{context::Context, control};

@@ -131,7 +131,7 @@ pub(crate) fn describe_rate(rate: Option<Rate>) -> String {
 }
 
 /// Aligns the columns. Only the last may hold anything but ASCII.
-fn table<const N: usize>(rows: &[[String; N]]) -> String {
+pub(crate) fn table<const N: usize>(rows: &[[String; N]]) -> String {
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
     let line = |row: &[String; N]| {

@@ -37,6 +37,8 @@ struct Object<'a> {
     redelivered: bool,
     sent_at: &'a str,
     headers: Headers,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    sealed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     body: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,6 +73,7 @@ impl Spellings {
             redelivered: delivery.redelivered(),
             sent_at: &self.sent_at,
             headers: delivery.headers(),
+            sealed: delivery.was_sealed(),
             body,
             body_base64: body.is_none().then(|| STANDARD.encode(delivery.body())),
         }

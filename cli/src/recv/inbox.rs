@@ -4,16 +4,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::time::timeout;
-use waypost_client::{Claim, Client, Delivery, Error, HoldEnd, ReceiveOptions, Receiver};
+use waypost_client::{Claim, Client, Delivery, Error, HoldEnd, ReceiveOptions, sealed::SealedReceiver};
 
-use crate::exit::Exit;
+use crate::{context::Context, exit::Exit, sealed, terminal};
 
 /// Once the wait has run out, how long a lost relay has to come back.
 const COMEBACK: Duration = Duration::from_secs(10);
 
 pub(crate) struct Inbox<'a> {
     client: &'a Client,
-    receiver: Receiver,
+    receiver: SealedReceiver,
 }
 
 impl<'a> Inbox<'a> {
@@ -23,7 +23,8 @@ impl<'a> Inbox<'a> {
         options: ReceiveOptions,
         wait: Option<Duration>,
     ) -> Result<Option<Self>> {
-        let opened = |receiver| Some(Self { client, receiver });
+        let opened =
+            |receiver| Some(Self { client, receiver: SealedReceiver::new(client, receiver, options) });
         let Some(wait) = wait else { return Ok(opened(client.receive_with(options).await?)) };
         // A standby asks outright first, so that the shortest wait still gets an outbox that is free.
         let is_standby = options.claim == Claim::Standby;
@@ -37,6 +38,26 @@ impl<'a> Inbox<'a> {
             Ok(receiver) => Ok(opened(receiver?)),
             Err(_) if client.is_connected() => Ok(None),
             Err(_) => Err(gone()),
+        }
+    }
+
+    /// Opens sealed messages from now on, if the home has the keys. Only the outbox's holder may, since
+    /// this publishes the home's identity.
+    pub(crate) async fn unseal(&mut self, context: &Context, acknowledge: bool) -> Result<()> {
+        sealed::opener(context, self.client, acknowledge)
+            .await?
+            .into_iter()
+            .for_each(|opener| self.receiver.open_with(opener));
+        Ok(())
+    }
+
+    /// Tells senders what was opened. The next receiver makes up for a failure.
+    pub(crate) async fn close(self) {
+        if self.client.is_connected()
+            && let Ok(Err(error)) = while_reachable(self.client, self.receiver.close()).await
+            && sealed::exit_of(&error) != Exit::Refused
+        {
+            terminal::note(format_args!("senders of sealed messages may lack a report: {error}"));
         }
     }
 

@@ -8,7 +8,7 @@ use std::{pin::pin, time::Duration};
 use anyhow::{Context as _, Result};
 use format::Format;
 pub(crate) use inbox::Inbox;
-use waypost_client::{Claim, Client, Delivery, Error, HoldEnd, Name, ReceiveOptions};
+use waypost_client::{Claim, Delivery, Error, HoldEnd, Name, ReceiveOptions, sealed::SealedError};
 
 use crate::{
     ack,
@@ -60,26 +60,37 @@ pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
     };
     let client = context.connect(None).await?;
     let mut signals = Signals::catch()?;
-    let printed = print_messages(&client, &args, claim, format, &mut signals).await;
+    let mut inbox = None;
+    let printed = async {
+        let opening = Inbox::open(&client, ReceiveOptions { claim, limit: args.count }, args.wait);
+        inbox = signals.unless_stopped(opening).await.transpose()?.flatten();
+        let Some(inbox) = &mut inbox else { return Ok(()) };
+        inbox.unseal(context, !args.no_ack).await?;
+        print_messages(inbox, &args, format, &mut signals).await
+    };
+    let printed = printed.await;
     let printed = match printed {
         // Nobody is there to confirm anything.
         Err(error) if Exit::of(&error) == Exit::Unreachable => return Err(error),
         Err(error) if is_closed_pipe(&error) => Ok(()),
         printed => printed.map_err(|error| advise(error, client.name())),
     };
-    let closed = signals.unless_stopped(client.close()).await.unwrap_or(Err(Error::Unconfirmed));
+    let closing = async {
+        if let Some(inbox) = inbox {
+            inbox.close().await;
+        }
+        client.clone().close().await
+    };
+    let closed = signals.unless_stopped(closing).await.unwrap_or(Err(Error::Unconfirmed));
     printed.and(closed.context("messages that were printed may come again"))
 }
 
 async fn print_messages(
-    client: &Client,
+    inbox: &mut Inbox<'_>,
     args: &Args,
-    claim: Claim,
     mut format: Format,
     signals: &mut Signals,
 ) -> Result<()> {
-    let opening = Inbox::open(client, ReceiveOptions { claim, limit: args.count }, args.wait);
-    let Some(mut inbox) = signals.unless_stopped(opening).await.transpose()?.flatten() else { return Ok(()) };
     let (mut output, mut batch) = (Output::new(), Vec::new());
     let mut left = args.count.unwrap_or(u64::MAX);
     while left > 0
@@ -111,6 +122,11 @@ async fn write_out(output: &mut Output, batch: &mut Vec<Delivery>, acknowledge: 
 
 /// Adds what the user can do about it.
 fn advise(error: anyhow::Error, name: &Name) -> anyhow::Error {
+    let error = match error.downcast() {
+        Ok(SealedError::Client(error)) => error.into(),
+        Ok(error) => error.into(),
+        Err(error) => error,
+    };
     let advice = match error.downcast_ref() {
         Some(Error::HoldEnded(HoldEnd::Busy)) => "--takeover displaces it, and --standby waits for it".into(),
         Some(&Error::HoldEnded(HoldEnd::Damaged { first, last })) => {

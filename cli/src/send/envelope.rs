@@ -25,6 +25,9 @@ pub(crate) struct Args {
     /// Deliver it only after this long; later messages pass it
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     delay: Option<Duration>,
+    /// Encrypt the body and the headers so that only the recipient can read them
+    #[arg(long, conflicts_with_all = ["control", "delay"])]
+    sealed: bool,
 }
 
 fn header(text: &str) -> Result<(String, String), &'static str> {
@@ -35,6 +38,7 @@ fn header(text: &str) -> Result<(String, String), &'static str> {
 pub(crate) struct Envelope {
     pub(crate) key: Option<Key>,
     pub(crate) lane: Lane,
+    pub(crate) sealed: bool,
     headers: Headers,
     timing: Timing,
     /// Whether keys end in the line's number.
@@ -61,7 +65,7 @@ impl Envelope {
         }
         let timing = Timing { delay: args.delay, ttl: args.ttl };
         let lane = if args.control { Lane::Control } else { Lane::Normal };
-        Ok(Self { key: args.key, lane, headers, timing, numbered })
+        Ok(Self { key: args.key, lane, sealed: args.sealed, headers, timing, numbered })
     }
 
     pub(crate) fn wrap<'a>(&self, line: u64, body: &'a [u8]) -> Message<'a> {
@@ -74,7 +78,7 @@ impl Envelope {
 
     pub(crate) fn letter(&self, line: u64, body: Vec<u8>) -> Letter {
         let schedule = self.timing.starting(Timestamp::now());
-        Letter { body, headers: self.headers.clone(), key: self.key_of(line), schedule }
+        Letter { body, headers: self.headers.clone(), key: self.key_of(line), schedule, sealed: self.sealed }
     }
 
     fn key_of(&self, line: u64) -> Option<Key> {

@@ -5,14 +5,14 @@ pub(crate) mod input;
 mod pipeline;
 pub(crate) mod report;
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{ffi::OsString, fmt::Display, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use envelope::Envelope;
 use input::Input;
 use pipeline::Pipeline;
 use report::{Report, Style};
-use waypost_client::{Client, Name, Outcome, Receipt, Refusal, Seqs};
+use waypost_client::{Kind, Name, Outcome, Receipt, Refusal};
 
 use crate::{context::Context, exit::Exit, spool};
 
@@ -48,6 +48,9 @@ pub(crate) fn time_limit(text: &str) -> Result<Duration> {
 
 pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
     let envelope = Envelope::new(args.envelope, args.lines)?;
+    if envelope.sealed && args.to.kind() != Kind::Peer {
+        return Err(Exit::Usage.because(format!("--sealed is between two peers, and {} is no peer", args.to)));
+    }
     let input = Input::open(args.text, args.file.as_deref())?;
     if args.spool.spool {
         let job = spool::send::Job { to: args.to, envelope, lines: args.lines, timeout: args.timeout };
@@ -63,13 +66,18 @@ pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
         }
         connected => connected?,
     };
+    let limit = args.timeout.or(context.options().timeout).unwrap_or(Duration::MAX);
     let sent = async {
+        if envelope.sealed {
+            let wait_ack = args.wait_ack.then_some(limit);
+            let job = crate::sealed::send::Job { to: &args.to, envelope, lines: args.lines, wait_ack };
+            return crate::sealed::send::run(job, input, report, &client, context).await;
+        }
         let fed = Pipeline::new(&client, &args.to, &envelope, &mut report).run(input, args.lines).await;
         let seqs = report.finish().await?;
         fed?;
         if args.wait_ack {
-            let limit = args.timeout.or(context.options().timeout).unwrap_or(Duration::MAX);
-            await_acknowledgement(&client, &args.to, seqs, limit).await?;
+            await_acknowledgement(client.receipt_for_all(&args.to, seqs), &args.to, limit).await?;
         }
         Ok(())
     };
@@ -77,8 +85,12 @@ pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
     sent.and(client.close().await.map_err(Into::into))
 }
 
-async fn await_acknowledgement(client: &Client, to: &Name, seqs: Seqs, limit: Duration) -> Result<()> {
-    let why = match tokio::time::timeout(limit, client.receipt_for_all(to, seqs)).await {
+pub(crate) async fn await_acknowledgement(
+    receipt: impl Future<Output = Result<Receipt, impl Display>>,
+    to: &Name,
+    limit: Duration,
+) -> Result<()> {
+    let why = match tokio::time::timeout(limit, receipt).await {
         Ok(Ok(Receipt::Acknowledged)) => return Ok(()),
         Ok(Ok(Receipt::Purged)) => format!("purged by an operator before {to} had acknowledged"),
         Ok(Ok(Receipt::Expired)) => format!("it expired before {to} had acknowledged"),

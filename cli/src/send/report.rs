@@ -116,29 +116,36 @@ impl Report {
     }
 
     /// Prints the rest, and fails unless everything was stored. Returns the ids that were remembered.
-    pub(crate) async fn finish(mut self) -> Result<Seqs> {
+    pub(crate) async fn finish(self) -> Result<Seqs> {
+        self.finish_because(None).await
+    }
+
+    /// As [`Report::finish`], with the `cause` of a refusal that was not the relay's.
+    pub(crate) async fn finish_because(mut self, cause: Option<(Exit, String)>) -> Result<Seqs> {
         if self.style.lines && !self.style.json {
             self.output.line(format_args!("stored {}, duplicate {}", self.stored, self.duplicate));
         }
         self.flush().await?;
         if let Some((line, failure)) = self.failure {
-            return Err(self.explain(line, failure));
+            return Err(self.explain(line, failure, cause));
         }
         self.seqs.add(&self.run.into());
         Ok(self.seqs)
     }
 
-    fn explain(&self, line: u64, failure: NotStored) -> anyhow::Error {
+    fn explain(&self, line: u64, failure: NotStored, cause: Option<(Exit, String)>) -> anyhow::Error {
         let exit = match failure {
             NotStored::Refused(refusal) if refusal != Refusal::Unavailable && self.last_unknown.is_none() => {
                 Exit::Refused
             }
             _ => Exit::Unreachable,
         };
-        let mut message = match failure {
+        let message = match failure {
             NotStored::Refused(refusal) => format!("{failure} ({})", meaning(refusal)),
             NotStored::Unknown => format!("{failure}: the relay did not answer in time"),
         };
+        let (exit, mut message) =
+            cause.map_or((exit, message), |(exit, why)| (exit, format!("refused: {why}")));
         if self.style.lines {
             let rest = match self.last_unknown {
                 Some(last) => format!("lines {line} to {last} may have been stored, and no later one was"),
@@ -160,7 +167,7 @@ pub(crate) fn meaning(refusal: Refusal) -> &'static str {
     match refusal {
         Refusal::UnknownRecipient => "no peer has that name",
         Refusal::TooLarge => "the body or the headers are past the relay's limit",
-        Refusal::Forbidden => "you may not send to that peer, or on that lane",
+        Refusal::Forbidden => "you may not send to that peer, or on that lane, or it takes only --sealed",
         Refusal::OutboxFull => "the recipient's outbox had no room before the timeout",
         Refusal::RelayFull => "the relay had no room before the timeout",
         Refusal::RateLimited => "your send rate allowed no more before the timeout",

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, task::JoinHandle};
 use waypost_client::{
     Lane, Name,
     spool::{Letter, Rejection, Spool, SpoolOptions, Spooled},
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// One commit takes what has gathered during the one before: so many chunks of about this size at most.
-const CHUNKS: usize = 8;
+pub(crate) const CHUNKS: usize = 8;
 const CHUNK_BYTES: usize = 512 << 10;
 
 #[derive(clap::Args)]
@@ -67,14 +67,7 @@ pub(crate) async fn run(args: Args, job: Job, input: Input, context: &Context) -
         Exit::Unreachable.because("nothing was spooled: another process kept the spool for the whole timeout")
     })??;
 
-    let (sender, chunks) = mpsc::channel(CHUNKS);
-    let reading = tokio::spawn(async move {
-        if lines {
-            return read_lines(input, limit, &envelope, &sender).await;
-        }
-        let letter = envelope.letter(1, input.whole(limit).await?);
-        sender.send(vec![(1, letter)]).await.map_err(|_| Silent.into())
-    });
+    let (chunks, reading) = read(input, lines, limit, envelope);
     let mut writer =
         Writer { spool, to, lane, lines, timeout, json: context.json, output: Output::new(), spooled: 0 };
     let written = writer.write_all(chunks).await;
@@ -85,6 +78,24 @@ pub(crate) async fn run(args: Args, job: Job, input: Input, context: &Context) -
     let flushed = writer.output.flush().await;
     written?;
     reading.await?.and(flushed)
+}
+
+/// Reads the input in the background.
+pub(crate) fn read(
+    input: Input,
+    lines: bool,
+    limit: usize,
+    envelope: Envelope,
+) -> (mpsc::Receiver<Chunk>, JoinHandle<Result<()>>) {
+    let (sender, chunks) = mpsc::channel(CHUNKS);
+    let reading = tokio::spawn(async move {
+        if lines {
+            return read_lines(input, limit, &envelope, &sender).await;
+        }
+        let letter = envelope.letter(1, input.whole(limit).await?);
+        sender.send(vec![(1, letter)]).await.map_err(|_| Silent.into())
+    });
+    (chunks, reading)
 }
 
 async fn read_lines(

@@ -15,6 +15,7 @@ mod process;
 mod recv;
 mod relay;
 mod request;
+mod sealed;
 mod send;
 mod serve;
 mod spool;

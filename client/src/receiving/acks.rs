@@ -72,6 +72,12 @@ impl Acks {
         self.confirmed >= ticket
     }
 
+    /// Changes whenever more are confirmed.
+    #[cfg(feature = "sealed")]
+    pub(crate) fn confirmations(&self) -> u64 {
+        self.confirmed.0
+    }
+
     pub(crate) fn are_confirmed(&self) -> bool {
         self.is_confirmed(self.issued)
     }

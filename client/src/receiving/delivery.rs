@@ -20,6 +20,7 @@ pub struct Delivery {
     pub(super) arrived: Arc<Arrived>,
     pub(super) seq: Seq,
     pub(super) record: Record,
+    pub(super) opened: bool,
 }
 
 impl Delivery {
@@ -80,6 +81,27 @@ impl Delivery {
         if is_news {
             shared.wake_driver();
         }
+    }
+}
+
+/// Sealed messages.
+impl Delivery {
+    /// Whether it is still sealed, so that its body is ciphertext. The `sealed` feature opens it.
+    pub fn is_ciphertext(&self) -> bool {
+        !self.opened && waypost_transport::sealing::is_marked(&self.arrived.payload, &self.record)
+    }
+
+    /// Whether it came sealed by its sender's pinned identity, and was opened.
+    pub fn was_sealed(&self) -> bool {
+        self.opened
+    }
+
+    /// The same message with the contents of `payload`, which is one sound record.
+    #[cfg(feature = "sealed")]
+    pub(crate) fn opened(&self, payload: Bytes) -> Self {
+        let record = Record::at(&payload, 0).expect("checked when it was opened");
+        let arrived = Arrived { shared: self.arrived.shared.clone(), run: self.arrived.run.clone(), payload };
+        Self { arrived: Arc::new(arrived), record, opened: true, ..self.clone() }
     }
 }
 

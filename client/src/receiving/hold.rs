@@ -192,7 +192,8 @@ impl Hold {
         self.allowance = self.allowance.checked_sub(1)?;
         let record = Record::at(&unread.arrived.payload, unread.offset).expect("checked on arrival");
         (unread.offset, unread.seq) = (record.body.end, unread.seq + 1);
-        let delivery = Delivery { arrived: unread.arrived.clone(), seq: unread.seq - 1, record };
+        let delivery =
+            Delivery { arrived: unread.arrived.clone(), seq: unread.seq - 1, record, opened: false };
         if unread.offset == unread.arrived.payload.len() {
             lane.pop_front();
         }

@@ -8,6 +8,7 @@ use super::{
     Pile, Spool, SpoolError, Tally,
     bell::Bell,
     round::{Courier, PROBE},
+    sealing::Sealing,
     turn::{Intent, joined},
 };
 use crate::{Client, Credentials, Error, Event, Load, Options};
@@ -49,10 +50,11 @@ impl Spool {
     pub fn forwarder(&self, credentials: Credentials, options: Options) -> Result<Forwarder, SpoolError> {
         let (claim, bell) = self.0.claim()?;
         let acting_as = Some(self.0.owner.clone()).filter(|owner| *owner != credentials.name);
+        let sealing = Sealing { guest: acting_as.is_some(), ..Sealing::default() };
         let timeout = options.timeout.or(Options::default().timeout);
         let client = Client::start(credentials, Options { acting_as, timeout, ..options })?;
         Ok(Forwarder {
-            courier: Arc::new(Courier { spool: self.clone(), client, loading: Default::default() }),
+            courier: Arc::new(Courier { spool: self.clone(), client, loading: Default::default(), sealing }),
             bell,
             rounds: JoinSet::new(),
             busy: HashMap::new(),
@@ -161,6 +163,7 @@ impl Forwarder {
         let shared = self.courier.client.shared();
         shared.sending.lock().stop(&Error::Closed);
         shared.progress.notify_waiters();
+        self.courier.sealing.abandoned.set(()).ok();
     }
 }
 

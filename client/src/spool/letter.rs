@@ -19,6 +19,9 @@ pub struct Letter {
     /// When it is due and when it expires, by this device's clock. The relay is given what remains,
     /// so one that expires in the spool becomes a dead letter there.
     pub schedule: Schedule,
+    /// Whether the forwarder seals it, with the keys in the spool's home. It then takes the normal
+    /// lane and no delay, since sealed messages must arrive in order.
+    pub sealed: bool,
 }
 
 impl Letter {

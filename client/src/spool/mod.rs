@@ -10,6 +10,7 @@ mod error;
 mod forwarder;
 mod letter;
 mod round;
+mod sealing;
 mod shelf;
 mod turn;
 

@@ -44,6 +44,7 @@ pub(super) struct Courier {
     pub(super) client: Client,
     /// Held from reading a page until the client has it, so that its limits bound memory.
     pub(super) loading: Mutex<()>,
+    pub(super) sealing: super::sealing::Sealing,
 }
 
 enum Taken {
@@ -64,13 +65,21 @@ impl Courier {
                 Taken::Stale(dead) => return Ok((Tally { forwarded: 0, dead }, window)),
             };
         let (began, mut chain, mut pending) = (Instant::now(), self.client.chain(&pile.to), Vec::new());
+        let mut to_seal = Vec::new();
         for (letter, place) in page.letters.into_iter().zip(&page.places) {
-            let key = letter.key.unwrap_or_else(|| place.key());
+            let key = letter.key.clone().unwrap_or_else(|| place.key());
+            if letter.sealed {
+                to_seal.push(super::Letter { key: Some(key), ..letter });
+                continue;
+            }
             let message = Message::new(&letter.body).headers(&letter.headers).lane(pile.lane).key(key);
             pending.push(chain.send(message.timing(letter.schedule.left_at(now))).await);
         }
         drop(loading);
         let mut failures = Vec::new();
+        if !to_seal.is_empty() {
+            failures = self.send_sealed(&pile.to, to_seal).await;
+        }
         for pending in pending {
             failures.push(pending.await.into_result().err());
         }
@@ -96,7 +105,11 @@ fn take(turn: &mut Turn, pile: &Pile, window: Load) -> Result<Taken, SpoolError>
     if stale > 0 {
         return bury(turn, pile, stale, Reason::Unknown).map(Taken::Stale);
     }
-    let (page, mut doubted_end) = (turn.read(pile, None, window)?, 0);
+    let (mut page, mut doubted_end) = (turn.read(pile, None, window)?, 0);
+    // A round is all plain or all sealed, which keeps the order between the two.
+    let alike = page.letters.chunk_by(|a, b| a.sealed == b.sealed).next().map_or(0, <[_]>::len);
+    page.letters.truncate(alike);
+    page.places.truncate(alike);
     if let (Some(queue), Some(last)) = (turn.catalogue.queues.get_mut(pile), page.places.last()) {
         doubted_end = queue.doubted_end();
         queue.doubt(last.after.number, now);

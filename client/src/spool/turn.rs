@@ -77,6 +77,11 @@ impl Folder {
         joined(open.await)
     }
 
+    #[cfg(feature = "sealed")]
+    pub(super) fn home(&self) -> &Path {
+        self.path.parent().expect("it was joined to a home")
+    }
+
     /// Runs `work` alone among all processes, and commits what it changed unless it fails.
     pub(super) async fn turn<T: Send + 'static>(
         self: &Arc<Self>,

@@ -77,6 +77,7 @@ impl State {
             AccessCommand::Token(secret) => self.rows.put(Key::of(name).bytes(&secret.0), Issued),
             AccessCommand::Revoke => {
                 self.rows.entry(&Key::<Peer>::of(name))?.epoch = self.next_epoch()?;
+                self.withdraw_stock(name);
                 self.void_tokens(name)?;
             }
             AccessCommand::Remove => self.remove_record(name)?,

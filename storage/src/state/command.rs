@@ -114,6 +114,8 @@ pub enum OutboxCommand {
     Clear(Range<Seq>),
     /// Trades dead letters for new messages, whose records are its body. Yields [`Applied::Revived`].
     Revive(Range<Seq>, Timestamp),
+    /// Replaces the owner's report to a sender of sealed messages.
+    Report(Name, Vec<u8>),
 }
 
 /// One receiver of one run of a client.
@@ -177,6 +179,8 @@ pub enum DirectoryCommand {
     Access(Name, AccessCommand),
     /// Frees a name whose outbox was wiped for the removal that has this epoch.
     Removed(Name, Epoch),
+    /// Changes a peer's key packages, or whether it requires sealing.
+    Keys(Name, super::KeyCommand),
 }
 
 /// What a command came to.
@@ -204,6 +208,8 @@ pub enum Applied {
     Cleared(u64, Range<Seq>),
     /// How many dead letters are live again.
     Revived(u64),
+    /// The key package that was taken, if one was left.
+    Claimed(Option<Vec<u8>>),
 }
 
 /// Why a batch was not kept whole.

@@ -35,6 +35,8 @@ pub struct Peer {
     pub status: Status,
     /// When that was.
     pub last_seen: Option<Timestamp>,
+    /// Whether it refuses plain messages.
+    pub sealed_only: bool,
     /// The epoch that it was added with, which tells it from others that had its name.
     pub born: Epoch,
     /// Its credentials are good if they were issued under this.
@@ -188,6 +190,7 @@ impl State {
             }
             DirectoryCommand::Access(name, command) => return self.change_access(name, command),
             DirectoryCommand::Removed(name, epoch) => self.finish_removal(name, *epoch)?,
+            DirectoryCommand::Keys(name, command) => return self.apply_to_keys(name, command),
             SetFlow(flow) => self.rows.entry(&Key::<Policy>::table())?.flow = *flow,
             SetThrottle(profile, throttle) => {
                 self.rows.entry(&Key::<Policy>::table())?.throttles[*profile as usize] = *throttle;

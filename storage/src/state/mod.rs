@@ -17,6 +17,7 @@ mod removal;
 mod replies;
 pub(crate) mod rows;
 mod ruling;
+mod sealing;
 mod sweep;
 
 use std::collections::BTreeMap;
@@ -33,6 +34,7 @@ pub(crate) use page::bodies_in_row;
 pub use page::{Slice, StoredRun};
 use rows::Rows;
 pub use ruling::{Ruling, Setback, Waiting, Whereabouts};
+pub use sealing::KeyCommand;
 
 use crate::{
     Error,
@@ -84,6 +86,7 @@ impl State {
                     self.take_in(name, intake, body)
                 }
                 OutboxCommand::Ack(seqs) => self.settle(name, seqs).map(|_| Applied::Done),
+                OutboxCommand::Report(sender, report) => Ok(self.file_report(name, sender, report)),
                 OutboxCommand::Purge(at) => self.purge(name, *at),
                 OutboxCommand::Wipe(epoch) => self.wipe(name, *epoch),
                 OutboxCommand::Hold { holder, resume } => self.hold(name, *holder, *resume),

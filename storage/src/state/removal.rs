@@ -36,6 +36,7 @@ impl State {
         let epoch = self.next_epoch()?;
         self.rows.put(Key::of(name), Removal(epoch));
         self.rows.remove(Key::<Peer>::of(name));
+        self.withdraw_stock(name);
         self.void_tokens(name)
     }
 
@@ -62,6 +63,7 @@ impl State {
     pub(super) fn erase(&mut self, name: &Name) -> Result<(), Error> {
         self.settle(name, &(0..u64::MAX).into())?;
         self.clear_all(name)?;
+        self.wipe_reports(name)?;
         self.rows.remove_all(&Key::<Mark>::of(name))?;
         self.rows.remove_all(&Key::<Keys>::of(name))?;
         self.rows.remove_all(&Key::<Share>::of(name))?;

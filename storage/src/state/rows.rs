@@ -32,6 +32,8 @@ pub(crate) enum Table {
     Removals = 62,
     ReplyLeases = 40,
     ReplyOwners = 41,
+    Stocks = 80,
+    Reports = 81,
 }
 
 pub(crate) trait Row: Serialize + DeserializeOwned + Clone + Send + 'static {

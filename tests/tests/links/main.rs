@@ -9,5 +9,6 @@ mod goodput;
 mod liveness;
 mod plot;
 mod reach;
+mod sealed;
 mod volume;
 mod world;

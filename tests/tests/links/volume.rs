@@ -12,10 +12,10 @@ use waypost_tests::{
 
 use crate::world::{Peer, World, seconds, within};
 
-const MESSAGES: u64 = 5000;
-const PACE: Duration = Duration::from_millis(200);
+pub(crate) const MESSAGES: u64 = 5000;
+pub(crate) const PACE: Duration = Duration::from_millis(200);
 
-fn length(number: u64) -> usize {
+pub(crate) fn length(number: u64) -> usize {
     if number % 250 == 100 { 30_000 } else { 200 }
 }
 
@@ -104,7 +104,7 @@ enum Fault {
 
 /// Both links go down for 10 minutes. Later the first carries nothing down for 17. Each address
 /// change meets a live connection.
-async fn disturb(world: &World, hosts: [Arc<Host>; 2]) {
+pub(crate) async fn disturb(world: &World, hosts: [Arc<Host>; 2]) {
     use Fault::{Cut, Mend, Move};
     let script = [
         (30, 0, Move),

@@ -19,6 +19,8 @@ mod rate;
 mod receipt;
 mod request;
 mod revocation;
+mod sealed;
+mod sealed_crashes;
 mod spool;
 mod stall;
 mod supervision;

@@ -5,6 +5,7 @@ mod backlog;
 mod crowd;
 mod node;
 mod restart;
+mod sealed;
 #[expect(dead_code, reason = "only the peer benchmark needs a free TCP port")]
 #[path = "../../server.rs"]
 mod server;
@@ -26,6 +27,8 @@ enum Part {
     Backlog,
     /// The time from a start after kill -9 to the first delivery
     Restart,
+    /// The rate of sealed messages, beside OpenMLS alone. Pin it to one core with taskset
+    Sealed,
 }
 
 /// Measure a Waypost node under pressure. Tables go to stdout, progress to stderr
@@ -66,6 +69,12 @@ struct Args {
     /// restart: how many messages of 128 B are queued
     #[arg(long, default_value = "5000000")]
     queued: NonZeroUsize,
+    /// sealed: how many messages of each size
+    #[arg(long, default_value = "50000")]
+    sealed_messages: NonZeroUsize,
+    /// sealed: their sizes
+    #[arg(long, value_delimiter = ',', default_value = "128B,4KiB")]
+    sealed_sizes: Vec<ByteSize>,
     /// Be the readers of the node at this home
     #[arg(long, hide = true)]
     read_at: Option<PathBuf>,
@@ -91,6 +100,7 @@ async fn measure(args: &Args) -> Result<()> {
         let table = match part {
             Part::Crowd => crowd::table(args).await,
             Part::Backlog => backlog::table(args).await,
+            Part::Sealed => sealed::table(args).await,
             Part::Restart => restart::table(args).await,
         };
         println!("{}\n", table.with_context(|| format!("{part:?} failed"))?.join("\n"));

@@ -1,0 +1,159 @@
+//! A receiver that opens what it receives.
+
+use std::collections::VecDeque;
+
+use tokio::task::JoinHandle;
+
+use super::{Opener, ROUND, SealedError, vault::aborted};
+use crate::{Claim, Client, Delivery, Load, ReceiveOptions, Receiver, Seqs};
+
+/// A [`Receiver`] whose sealed messages come opened, in their place among the plain ones.
+pub struct SealedReceiver {
+    client: Client,
+    options: ReceiveOptions,
+    /// `None` while it is being replaced.
+    receiver: Option<Receiver>,
+    opener: Option<Opener>,
+    opening: Option<JoinHandle<Result<Vec<Delivery>, SealedError>>>,
+    ready: VecDeque<Delivery>,
+    /// How many more messages the caller may have, and the relay will deliver.
+    wanted: u64,
+    coming: u64,
+    /// Under a limit, what was taken from the first receiver.
+    taken: Seqs,
+}
+
+impl SealedReceiver {
+    /// Wraps a receiver that `client` got with `options`. Until it has an opener, sealed messages are
+    /// logged and left in the outbox.
+    pub fn new(client: &Client, receiver: Receiver, options: ReceiveOptions) -> Self {
+        let limit = options.limit.unwrap_or(u64::MAX);
+        Self {
+            client: client.clone(),
+            options,
+            receiver: Some(receiver),
+            opener: None,
+            opening: None,
+            ready: VecDeque::new(),
+            wanted: limit,
+            coming: limit,
+            taken: Seqs::default(),
+        }
+    }
+
+    /// Has it open with `opener`.
+    pub fn open_with(&mut self, opener: Opener) {
+        self.opener = Some(opener);
+    }
+
+    /// As [`Receiver::next`].
+    pub async fn next(&mut self) -> Result<Delivery, SealedError> {
+        loop {
+            if let Some(delivery) = self.next_opened().await? {
+                return Ok(delivery);
+            }
+            let delivery = self.receiver().await?.next().await?;
+            self.take(delivery);
+        }
+    }
+
+    /// As [`Receiver::try_next`]. It is also `None` while messages are being opened.
+    pub fn try_next(&mut self) -> Option<Delivery> {
+        while self.ready.is_empty() && self.opening.is_none() && self.wanted > 0 {
+            let delivery = self.receiver.as_mut()?.try_next()?;
+            self.take(delivery);
+        }
+        self.pop()
+    }
+
+    /// As [`Receiver::next_ready`].
+    pub async fn next_ready(&mut self) -> Result<Option<Delivery>, SealedError> {
+        let mut flushed = false;
+        loop {
+            if let Some(delivery) = self.next_opened().await? {
+                return Ok(Some(delivery));
+            }
+            match (self.receiver().await?.next_ready().await?, &self.opener) {
+                (Some(delivery), _) => {
+                    flushed = false;
+                    self.take(delivery);
+                }
+                // The ack window may be full of messages that could not be opened.
+                (None, Some(opener)) if !flushed => {
+                    opener.flush().await?;
+                    flushed = true;
+                }
+                (None, _) => return Ok(None),
+            }
+        }
+    }
+
+    /// Gives up the outbox, and then does as [`Opener::close`].
+    pub async fn close(self) -> Result<(), SealedError> {
+        drop(self.receiver);
+        match self.opener {
+            Some(opener) => opener.close().await,
+            None => Ok(()),
+        }
+    }
+
+    fn pop(&mut self) -> Option<Delivery> {
+        let left = self.wanted.checked_sub(1)?;
+        self.ready.pop_front().inspect(|_| self.wanted = left)
+    }
+
+    async fn next_opened(&mut self) -> Result<Option<Delivery>, SealedError> {
+        if let Some(opening) = &mut self.opening {
+            let opened = opening.await;
+            self.opening = None;
+            self.ready.extend(opened.map_err(aborted)??);
+        }
+        Ok(self.pop())
+    }
+
+    /// The relay counts withheld messages against a limit, so one that they have used up is lifted.
+    async fn receiver(&mut self) -> Result<&mut Receiver, SealedError> {
+        if self.coming == 0 && self.wanted > 0 {
+            (self.receiver, self.coming) = (None, u64::MAX);
+            (self.options.claim, self.options.limit) = (Claim::Takeover, None);
+        }
+        Ok(match &mut self.receiver {
+            Some(receiver) => receiver,
+            none => none.insert(self.client.receive_with(self.options).await?),
+        })
+    }
+
+    /// Counts a delivery, and tells whether it is new to this receiver.
+    fn is_new(&mut self, delivery: &Delivery) -> bool {
+        self.coming -= 1;
+        if self.options.limit.is_none() {
+            return !self.taken.contains(&delivery.seq());
+        }
+        self.taken.insert(delivery.seq()..delivery.seq() + 1);
+        true
+    }
+
+    fn take(&mut self, first: Delivery) {
+        if !self.is_new(&first) {
+            return;
+        }
+        if self.opener.as_ref().map_or(!first.is_ciphertext(), |opener| opener.passes(&first)) {
+            return self.ready.push_back(first);
+        }
+        if self.opener.is_none() {
+            return tracing::warn!(
+                "{} is sealed, and left in the outbox: this home lacks its keys",
+                first.id()
+            );
+        }
+        let (mut load, mut batch) = (Load::one(first.body().len()), vec![first]);
+        while load.count < ROUND.count
+            && load.bytes < ROUND.bytes
+            && let Some(delivery) = self.receiver.as_mut().and_then(Receiver::try_next)
+        {
+            load += Load::one(delivery.body().len());
+            batch.extend(self.is_new(&delivery).then_some(delivery));
+        }
+        self.opening = self.opener.as_ref().map(|opener| tokio::spawn(opener.open(batch)));
+    }
+}
