@@ -25,9 +25,6 @@ pub(crate) struct Args {
     /// Deliver it only after this long; later messages pass it
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     delay: Option<Duration>,
-    /// Encrypt the body and the headers so that only the recipient can read them
-    #[arg(long, conflicts_with_all = ["control", "delay"])]
-    sealed: bool,
 }
 
 fn header(text: &str) -> Result<(String, String), &'static str> {
@@ -65,7 +62,7 @@ impl Envelope {
         }
         let timing = Timing { delay: args.delay, ttl: args.ttl };
         let lane = if args.control { Lane::Control } else { Lane::Normal };
-        Ok(Self { key: args.key, lane, sealed: args.sealed, headers, timing, numbered })
+        Ok(Self { key: args.key, lane, sealed: false, headers, timing, numbered })
     }
 
     pub(crate) fn wrap<'a>(&self, line: u64, body: &'a [u8]) -> Message<'a> {

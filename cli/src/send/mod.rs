@@ -36,6 +36,9 @@ pub(crate) struct Args {
     /// Also wait, for the timeout at most, until the recipient has acknowledged
     #[arg(long)]
     wait_ack: bool,
+    /// Encrypt the body and the headers so that only the recipient can read them
+    #[arg(long, conflicts_with_all = ["control", "delay"])]
+    sealed: bool,
     #[command(flatten)]
     spool: spool::send::Args,
 }
@@ -47,7 +50,8 @@ pub(crate) fn time_limit(text: &str) -> Result<Duration> {
 }
 
 pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
-    let envelope = Envelope::new(args.envelope, args.lines)?;
+    let mut envelope = Envelope::new(args.envelope, args.lines)?;
+    envelope.sealed = args.sealed;
     if envelope.sealed && args.to.kind() != Kind::Peer {
         return Err(Exit::Usage.because(format!("--sealed is between two peers, and {} is no peer", args.to)));
     }

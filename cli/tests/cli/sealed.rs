@@ -124,6 +124,8 @@ fn what_cannot_be_sealed_or_must_be_is_refused_with_the_cause() {
     relay.run("alice", "send nobody hello --sealed").fails(3, "unknown_recipient");
     relay.run("alice", "send queue:jobs hello --sealed").fails(2, "no peer");
     relay.admin("send bob hello --sealed --control").fails(2, "--control");
+    relay.run("alice", "request bob hello --sealed").fails(2, "--sealed");
+    relay.run("alice", "send bob hello --sealed --delay 1s").fails(2, "--delay");
     relay.run("bob", "sealed require").ok();
     relay.run("alice", "send bob plain").fails(3, "only --sealed");
     relay.run("alice", "send bob secret --sealed").ok();
