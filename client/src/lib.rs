@@ -23,6 +23,8 @@
 //! ```
 
 mod access;
+#[cfg(feature = "actor")]
+pub mod actor;
 mod asking;
 mod calls;
 mod client;

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod actor;
 mod admission;
 mod block;
 mod dead;
