@@ -105,7 +105,11 @@ pub(crate) fn inform(site: &Site, line: &Line) -> Result<(), Error> {
 async fn serve(site: Arc<Site>, message: ToDirectory, permit: Permit) -> Result<(), Error> {
     match message {
         ToDirectory::Call(caller, id, request) => {
+            let deed = crate::inspect::Deed::of(&request);
             let outcome = answer(&site, &caller.line, request).await?;
+            if let Some(deed) = deed.filter(|_| outcome.is_ok()) {
+                deed.record(&site, &caller.line.name).await?;
+            }
             caller.answer(RelayFrame::Reply(id, outcome), permit);
         }
         ToDirectory::Redeem(secret, key, reply) => {

@@ -21,6 +21,7 @@ pub(crate) enum Errand {
     Forget(Name),
     /// The next page of a shard's outboxes that have dead letters.
     WithDead(GroupId, Option<Name>),
+    Inspect(crate::inspect::Question),
 }
 
 /// The answer to an [`Errand`], under the same limit.
@@ -31,6 +32,7 @@ pub(crate) enum Finding {
     Presence(Vec<(bool, Option<Timestamp>)>),
     Done,
     Outboxes(Vec<Name>),
+    Inspected(Box<crate::inspect::Testimony>),
 }
 
 /// No answer came. The errand may or may not have been run.
@@ -63,6 +65,9 @@ pub(crate) async fn run(
             site.grounds.roster.forget(&name);
             Finding::Done
         }
+        Errand::Inspect(question) => {
+            Finding::Inspected(crate::inspect::testify(site, question).await?.into())
+        }
         Errand::Presence(names) => {
             Finding::Presence(names.iter().map(|name| site.grounds.roster.presence(name)).collect())
         }
@@ -94,6 +99,21 @@ impl Site {
         payload: Bytes,
     ) -> Result<(Finding, Bytes), Unavailable> {
         run(self, errand, payload).await
+    }
+
+    /// The members of the cluster.
+    pub(crate) fn nodes(&self) -> Vec<Name> {
+        vec![self.grounds.name.clone()]
+    }
+
+    /// Runs an errand on one node, for as long as the caller waits.
+    pub(crate) async fn ask_node(
+        self: &Arc<Self>,
+        node: &Name,
+        errand: Errand,
+        payload: Bytes,
+    ) -> Result<(Finding, Bytes), Unavailable> {
+        if *node == self.grounds.name { run(self, errand, payload).await } else { Err(Unavailable) }
     }
 
     /// Runs an errand on every node, and names each with its answer.

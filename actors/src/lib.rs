@@ -31,6 +31,7 @@ mod errand;
 mod expiry;
 mod gateway_settings;
 mod home;
+mod inspect;
 mod line;
 mod listener;
 mod mailbox;

@@ -8,7 +8,7 @@ use std::{
     marker::PhantomData,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, Ordering::SeqCst},
     },
     task::{Context, Wake, Waker},
     time::Duration,
@@ -18,7 +18,10 @@ use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, ActorRuntime, Actor
 use tokio::{sync::oneshot, time::Instant};
 use waypost_transport::{alarm::Alarm, budget::Permit};
 
-use crate::census::{Census, Listing};
+use crate::{
+    census::{Census, Entry, Listing},
+    inspect::Vitals,
+};
 
 /// What makes an actor fail.
 pub(crate) type Fault = ActorProcessingErr;
@@ -49,7 +52,7 @@ enum Envelope<M> {
 
 struct Slot<M: Send + 'static> {
     actor: ActorRef<Envelope<M>>,
-    letters: AtomicUsize,
+    vitals: Arc<Vitals>,
     wake_queued: AtomicBool,
 }
 
@@ -76,7 +79,7 @@ impl<M: Send + 'static> Clone for Mailbox<M> {
 impl<M: Send + 'static> Mailbox<M> {
     /// If the actor has stopped, the message and the permit are dropped.
     pub(crate) fn post(&self, message: M, permit: Permit) {
-        self.0.letters.fetch_add(1, SeqCst);
+        self.0.vitals.letters.fetch_add(1, SeqCst);
         self.0.actor.send_message(Envelope::Letter(message, permit)).ok();
     }
 
@@ -86,11 +89,15 @@ impl<M: Send + 'static> Mailbox<M> {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.letters.load(SeqCst) == 0
+        self.0.vitals.letters.load(SeqCst) == 0
     }
 
     pub(crate) fn is_closed(&self) -> bool {
         self.0.actor.get_status() >= ActorStatus::Stopping
+    }
+
+    pub(crate) fn vitals(&self) -> &Arc<Vitals> {
+        &self.0.vitals
     }
 
     pub(crate) fn cell(&self) -> ActorCell {
@@ -114,11 +121,13 @@ pub(crate) fn spawn<B: Behavior>(
 ) -> Mailbox<B::Message> {
     let (start, started) = oneshot::channel();
     let (actor, _) =
-        ActorRuntime::spawn_linked_instant(None, Runner::<B>(PhantomData), started, place.parent)
+        ActorRuntime::spawn_linked_instant(None, Runner::<B>(PhantomData), started, place.parent.clone())
             .expect("only a name can be taken");
-    let listing = place.census.list(place.path, actor.get_cell());
-    let mailbox =
-        Mailbox(Arc::new(Slot { actor, letters: AtomicUsize::new(0), wake_queued: AtomicBool::new(false) }));
+    let vitals = Arc::new(Vitals::new());
+    let entry =
+        Entry { path: place.path, cell: actor.get_cell(), parent: place.parent, vitals: vitals.clone() };
+    let listing = place.census.list(entry);
+    let mailbox = Mailbox(Arc::new(Slot { actor, vitals, wake_queued: AtomicBool::new(false) }));
     let (slot, waker) = (mailbox.0.clone(), Waker::from(mailbox.0.clone()));
     let running = Running {
         behavior: build(&mailbox),
@@ -126,7 +135,7 @@ pub(crate) fn spawn<B: Behavior>(
         waker,
         alarm: Alarm::default(),
         backoff: place.backoff,
-        _listing: listing,
+        listing,
     };
     start.send(Box::new(running)).ok();
     mailbox.wake();
@@ -141,7 +150,34 @@ struct Running<B: Behavior> {
     waker: Waker,
     alarm: Alarm,
     backoff: Duration,
-    _listing: Listing,
+    listing: Listing,
+}
+
+impl<B: Behavior> Running<B> {
+    fn take_turn(
+        &mut self,
+        myself: &ActorCell,
+        now: Instant,
+        envelope: Envelope<B::Message>,
+    ) -> Result<(), Fault> {
+        let Self { behavior, slot, waker, alarm, .. } = self;
+        match envelope {
+            Envelope::Letter(message, permit) => {
+                behavior.handle(now, message, permit)?;
+                if slot.vitals.letters.fetch_sub(1, SeqCst) > 1 || slot.wake_queued.load(SeqCst) {
+                    slot.wake_by_ref();
+                    return Ok(());
+                }
+            }
+            Envelope::Wake => slot.wake_queued.store(false, SeqCst),
+        }
+        let cx = &mut Context::from_waker(waker);
+        match behavior.advance(cx, now)? {
+            Next::Wait(deadline) => alarm.set(cx, deadline),
+            Next::Stop => myself.stop(None),
+        }
+        Ok(())
+    }
 }
 
 impl<B: Behavior> Actor for Runner<B> {
@@ -168,7 +204,9 @@ impl<B: Behavior> Actor for Runner<B> {
     }
 
     async fn post_stop(&self, _: ActorRef<Self::Msg>, state: &mut Self::State) -> Result<(), Fault> {
-        *state = None;
+        if let Some(mut running) = state.take() {
+            running.listing.cause = None;
+        }
         Ok(())
     }
 
@@ -178,24 +216,12 @@ impl<B: Behavior> Actor for Runner<B> {
         envelope: Self::Msg,
         state: &mut Self::State,
     ) -> Result<(), Fault> {
-        let Some(Running { behavior, slot, waker, alarm, .. }) = state.as_deref_mut() else { return Ok(()) };
+        let Some(running) = state else { return Ok(()) };
         let now = Instant::now();
-        match envelope {
-            Envelope::Letter(message, permit) => {
-                behavior.handle(now, message, permit)?;
-                if slot.letters.fetch_sub(1, SeqCst) > 1 || slot.wake_queued.load(SeqCst) {
-                    slot.wake_by_ref();
-                    return Ok(());
-                }
-            }
-            Envelope::Wake => slot.wake_queued.store(false, SeqCst),
-        }
-        let cx = &mut Context::from_waker(waker);
-        match behavior.advance(cx, now)? {
-            Next::Wait(deadline) => alarm.set(cx, deadline),
-            Next::Stop => myself.stop(None),
-        }
-        Ok(())
+        running.slot.vitals.begin(now);
+        let outcome = running.take_turn(&myself, now, envelope);
+        running.slot.vitals.end();
+        outcome.inspect_err(|fault| running.listing.cause = Some(fault.to_string().into()))
     }
 
     /// Children of these actors are started on demand, so one that fails is only reported.

@@ -258,6 +258,11 @@ impl Node {
         !self.outcome.initialized()
     }
 
+    /// Its metrics, as OpenMetrics text for Prometheus.
+    pub fn metrics(&self) -> String {
+        self.grounds.census.observer().metrics()
+    }
+
     /// What its budgets hold now.
     pub fn usage(&self) -> Usage {
         self.grounds.pools.usage()

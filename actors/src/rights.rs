@@ -60,6 +60,12 @@ impl Rights {
         *address == self.name || self.may(Action::Read, address, by_default)
     }
 
+    /// Whether it may peek at or watch `address`. No default allows it, since that passes pauses,
+    /// delays and a channel's list of members.
+    pub(crate) fn may_look_into(&self, address: &Name) -> bool {
+        self.may(Action::Read, address, false)
+    }
+
     /// Whether it may use the control lane to `address`.
     pub(crate) fn may_control(&self, address: &Name) -> bool {
         self.may(Action::Control, address, false)

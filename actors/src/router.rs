@@ -64,6 +64,10 @@ impl Router {
         self.route(name).outboxes.get(name).inspect(|outbox| outbox.wake());
     }
 
+    pub(crate) fn outbox_vitals(&self, name: &Name) -> Option<Arc<crate::inspect::Vitals>> {
+        self.route(name).outboxes.get(name).map(|outbox| outbox.vitals().clone())
+    }
+
     pub(crate) fn wake_all_outboxes(&self) {
         self.routes.iter().for_each(|route| route.lock().outboxes.values().for_each(Mailbox::wake));
     }

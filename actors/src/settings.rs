@@ -246,6 +246,11 @@ impl Settings {
         Retry { attempts: self.attempts, backoff: self.backoff }
     }
 
+    /// The cap on all outboxes together, in bytes.
+    pub(crate) fn node_budget(&self, space: waypost_storage::store::Space) -> u64 {
+        self.node_bytes.map_or(space.usable / 5 * 4, |size| size.0)
+    }
+
     pub(crate) fn segment_bytes(&self) -> u32 {
         self.segment.0.next_multiple_of(BLOCK as u64) as u32
     }

@@ -81,6 +81,7 @@ impl Tree {
         let (store, _) = Store::open(self.store.clone()).await?;
         self.store.log.create = false;
         let site = self.site.insert(Arc::new(Site::new(self.grounds.clone(), store))).clone();
+        *site.observer().site.lock() = Arc::downgrade(&site);
         self.grounds.gate.open(&site);
         if site.peer(&Name::admin())?.is_none() {
             directory::propose(

@@ -28,6 +28,15 @@ struct Invocation {
     command: Command,
     #[command(flatten)]
     context: Context,
+    /// How to write log lines on standard error
+    #[arg(long, global = true, env = "WAYPOST_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -104,6 +113,8 @@ enum Command {
     /// Inspect and manage end-to-end encryption
     #[command(subcommand)]
     Sealed(crate::sealed::Command),
+    #[command(flatten)]
+    Inspect(crate::inspect::Command),
     Bench(bench::Args),
 }
 
@@ -156,6 +167,7 @@ impl Command {
             Self::Steer(args) => order::give(Order::Steer, args.name, args.text, context).await,
             Self::Interrupt(args) => order::give(Order::Interrupt, args.name, args.text, context).await,
             Self::Reset(args) => order::give(Order::Reset, args.name, args.text, context).await,
+            Self::Inspect(command) => crate::inspect::run(command, context).await,
             Self::Bench(args) => {
                 bench::run(args, context.credentials()?, context.options(), context.json).await
             }
@@ -168,8 +180,8 @@ pub fn run() -> ExitCode {
     exit::conclude(execute(Invocation::parse()))
 }
 
-fn execute(Invocation { command, context }: Invocation) -> Result<()> {
-    start_logging()?;
+fn execute(Invocation { command, context, log_format }: Invocation) -> Result<()> {
+    start_logging(log_format)?;
     let runtime = command.runtime().enable_all().build().context("cannot start the runtime")?;
     let outcome = runtime.block_on(command.run(&context));
     // A thread may be stuck on standard input or output, and must not hold up the exit.
@@ -177,16 +189,19 @@ fn execute(Invocation { command, context }: Invocation) -> Result<()> {
     outcome
 }
 
-fn start_logging() -> Result<()> {
+fn start_logging(format: LogFormat) -> Result<()> {
     let directives = std::env::var(LOG_FILTER).unwrap_or_else(|_| "warn,waypost=info".into());
     let filter = EnvFilter::try_new(&directives)
         .map_err(|error| exit::Exit::Usage.because(format!("{LOG_FILTER}={directives}: {error}")))?;
-    tracing_subscriber::fmt()
+    let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         // It would report a closed stderr to stderr, and panic.
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    match format {
+        LogFormat::Text => logger.init(),
+        LogFormat::Json => logger.json().flatten_event(true).init(),
+    }
     Ok(())
 }

@@ -10,6 +10,7 @@ mod dead;
 mod demo;
 mod exit;
 mod grant;
+mod inspect;
 mod login;
 mod mcp;
 mod notices;

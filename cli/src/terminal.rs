@@ -70,6 +70,11 @@ pub(crate) fn one_line(text: &str) -> String {
     escape(text.as_bytes(), &[])
 }
 
+/// The same for bytes that may not be text.
+pub(crate) fn bytes_in_one_line(bytes: &[u8]) -> String {
+    escape(bytes, &[])
+}
+
 const LAYOUT: &[char] = &['\n', '\t'];
 
 /// Spells out characters that move the cursor or reorder text. The spelling is JSON's, so that

@@ -33,6 +33,7 @@ mod dial;
 mod driver;
 mod error;
 mod event;
+pub mod inspect;
 mod login;
 mod options;
 mod receiving;

@@ -61,6 +61,11 @@ impl Budget {
         self.0.state.lock().used
     }
 
+    /// What is used, and the limit.
+    pub fn usage(&self) -> (Load, Load) {
+        (self.used(), self.0.limit)
+    }
+
     /// What can be taken without exceeding the limit or this budget's share of its pool.
     pub fn room(&self) -> Load {
         let used = self.used();

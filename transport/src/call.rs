@@ -27,6 +27,8 @@ pub enum Request {
     Directory(DirectoryRequest),
     /// Answered by the named peer's outbox.
     Outbox(Name, OutboxRequest),
+    /// Answered by the session, whichever node it is on.
+    Inspect(crate::inspect::Inquiry),
 }
 
 /// A request about peers.
@@ -141,6 +143,8 @@ pub enum Response {
     Outboxes(Vec<Name>, Option<Name>),
     /// What was asked about sealing.
     Sealing(crate::sealing::Reply),
+    /// What an inquiry found.
+    Insight(crate::inspect::Insight),
 }
 
 /// How stored messages ended. For several, it is the latest variant that holds for any of them.

@@ -14,6 +14,7 @@ pub mod dead;
 pub mod ending;
 pub mod frame;
 pub mod inlet;
+pub mod inspect;
 pub mod invite;
 pub mod load;
 pub mod message;

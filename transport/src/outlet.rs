@@ -71,6 +71,11 @@ impl Outlet {
         self.stall.lock()
     }
 
+    /// The same clock, for others to read.
+    pub fn shared_stall(&self) -> Arc<Mutex<Stall>> {
+        self.stall.clone()
+    }
+
     /// About what the link carries in one round trip. Frames cut to this size keep a slow link
     /// responsive and cost a fast one nothing.
     pub fn round_trip_bytes(&self) -> u64 {

@@ -1,7 +1,5 @@
 //! What a relay knows about a peer.
 
-use std::{fmt, str::FromStr};
-
 use serde::{Deserialize, Serialize};
 
 use crate::{Load, Name, Timestamp, bucket::Rate};
@@ -10,8 +8,8 @@ use crate::{Load, Name, Timestamp, bucket::Rate};
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{found:?} is not one of {}", .allowed.join(", "))]
 pub struct UnknownWord {
-    found: String,
-    allowed: &'static [&'static str],
+    pub(crate) found: String,
+    pub(crate) allowed: &'static [&'static str],
 }
 
 /// An enum that users read and type as words.
@@ -21,13 +19,13 @@ macro_rules! words {
         #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
         pub enum $name { $($(#[$about])* $variant,)+ }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.pad(match self { $(Self::$variant => $word,)+ })
             }
         }
 
-        impl FromStr for $name {
+        impl std::str::FromStr for $name {
             type Err = UnknownWord;
 
             fn from_str(text: &str) -> Result<Self, UnknownWord> {
@@ -39,6 +37,8 @@ macro_rules! words {
         }
     };
 }
+
+pub(crate) use words;
 
 words! {
     /// The kind of a peer, which sets its window, rate, timeouts and whom it may send to.

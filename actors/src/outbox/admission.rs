@@ -124,7 +124,7 @@ impl Admission {
         let cap = desk.peer.max_backlog(settings.outbox_cap());
         let own = share.load + self.by_sender.get(&line.name).map_or(Load::ZERO, Budget::used);
         let node = Usage {
-            limit: bytes(settings.node_bytes.map_or(space.usable / 5 * 4, |size| size.0)),
+            limit: bytes(settings.node_budget(space)),
             total: Load::new(0, site.store.live_bytes() + node_proposed),
             own: Load::new(0, total.bytes),
         };

@@ -42,7 +42,7 @@ struct Cursor {
 pub(super) struct Delivery {
     turn: Turn,
     cursors: [Cursor; 2],
-    delivered: u64,
+    pub(super) delivered: u64,
     limit: u64,
     /// What has left the outbox and may still hold slots in the session's window.
     freed: Seqs,

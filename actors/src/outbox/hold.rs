@@ -88,6 +88,15 @@ impl Holds {
         Ok(())
     }
 
+    pub(super) fn publish(&self, card: &mut crate::inspect::OutboxCard, now: tokio::time::Instant) {
+        card.standby = self.standby.len();
+        let seat = self.seat.as_ref();
+        card.receive(
+            now,
+            seat.map(|seat| (&seat.claimant.window, seat.delivery.cursors(), seat.delivery.delivered)),
+        );
+    }
+
     pub(super) fn is_busy(&self) -> bool {
         self.seat.is_some() || self.undecided > 0
     }

@@ -33,6 +33,7 @@ pub(crate) struct Admitted {
     /// Why part of it was not admitted.
     refusal: Option<Refusal>,
     _charge: [Option<Permit>; 2],
+    sighting: crate::inspect::Sighting,
 }
 
 struct Waiter {
@@ -71,7 +72,9 @@ impl Intakes {
     ) -> Result<(), Fault> {
         let Batch { to, lane, first, count, oldest, attempt, keys, timing } = batch;
         let line = caller.line.clone();
-        let mut admitted = Admitted { caller, to, lane, first, refusal: None, _charge: [None, None] };
+        let sighting = desk.site.observer().sight(&to, &payload, now);
+        let mut admitted =
+            Admitted { caller, to, lane, first, refusal: None, _charge: [None, None], sighting };
         if !self.broken.is_empty() {
             if first == oldest {
                 self.broken.remove(&stream(&line, lane));
@@ -173,6 +176,10 @@ impl Intakes {
         !self.waiters.is_empty()
     }
 
+    pub(super) fn waiters(&self) -> usize {
+        self.waiters.len()
+    }
+
     /// Tells waiters of room, and returns when to look again.
     pub(super) fn advance(
         &mut self,
@@ -196,6 +203,7 @@ impl Intakes {
                 // It learns the reason by sending.
                 Some(refusal) if refusal.is_permanent() => Load::UNLIMITED,
                 Some(refusal) => {
+                    desk.site.observer().holds_back(&line.name, &desk.name, refusal);
                     match (refusal, limits.rate) {
                         (Refusal::RateLimited, Some(rate)) => {
                             due = due.min(line.allowance.sends.lock().refilled(now, rate))
@@ -221,8 +229,10 @@ impl Intakes {
 impl Admitted {
     /// The sender's credit returns now, whether or not the recipient ever reads.
     fn answer(self, kept: Vec<Kept>, rest: Option<Rest>, mut permit: Permit) {
-        let Self { caller, to, lane, first, .. } = self;
+        let Self { caller, to, lane, first, sighting, .. } = self;
         permit.release_bytes();
-        caller.answer(RelayFrame::Answer(Answer { to, lane, first, kept, rest }), permit);
+        let answer = Answer { to, lane, first, kept, rest };
+        sighting.answered(&caller.line.name, &answer);
+        caller.answer(RelayFrame::Answer(answer), permit);
     }
 }

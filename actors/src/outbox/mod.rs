@@ -11,6 +11,7 @@ mod fetch;
 mod graveyard;
 mod hold;
 mod intake;
+mod published;
 mod replies;
 mod reports;
 mod requests;
@@ -210,7 +211,10 @@ impl Behavior for Outbox {
             }
             ToOutbox::Expired(seqs) => self.settled(&seqs)?,
             ToOutbox::Call(caller, id, request) => self.watches.call(desk, caller, id, request, permit)?,
-            ToOutbox::Applied(sequel, applied) => self.applied(sequel, applied, permit)?,
+            ToOutbox::Applied(sequel, applied) => {
+                self.publish_applied(now, &sequel, &applied);
+                self.applied(sequel, applied, permit)?
+            }
         }
         Ok(())
     }
@@ -225,6 +229,7 @@ impl Behavior for Outbox {
         self.holds.advance(&mut self.desk, cx)?;
         self.graveyard.advance(&mut self.desk, cx)?;
         let room_due = self.intakes.advance(&self.desk, cx, now)?;
+        self.publish(now);
         if !self.holds.is_busy()
             && let Some(due) = self.expiry.advance(&mut self.desk, now)?
         {

@@ -65,7 +65,14 @@ impl Session {
                 let (to, lane, first) = (batch.to.clone(), batch.lane, batch.first);
                 let rest = Some(Rest::Refused(Refusal::UnknownRecipient));
                 let unknown = |to| RelayFrame::Answer(Answer { to, lane, first, kept: Vec::new(), rest });
-                self.pass(to, permit, || ToOutbox::Send(Caller::new(&line), batch, payload), unknown)?;
+                if !self.pass(
+                    to.clone(),
+                    permit,
+                    || ToOutbox::Send(Caller::new(&line), batch, payload),
+                    unknown,
+                )? {
+                    self.site.observer().refused(&line.name, &to, Refusal::UnknownRecipient);
+                }
             }
             ClientFrame::AwaitRoom(to, lane, bytes) => {
                 let Some(permit) = self.waits.try_take(permit.load()) else {
@@ -89,6 +96,9 @@ impl Session {
             }
             ClientFrame::Call(id, Request::Outbox(name, request)) => {
                 self.call_outbox(name, id, request, permit)?
+            }
+            ClientFrame::Call(id, Request::Inspect(inquiry)) => {
+                self.inquiries.open(&self.site, Caller::new(&line), id, inquiry, permit)
             }
             ClientFrame::Ping => {}
             ClientFrame::Collect(outbox) => return self.collect(outbox),

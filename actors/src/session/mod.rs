@@ -1,6 +1,7 @@
 //! The session actor: one peer's connection. It owns both streams and the ack window.
 
 mod inbound;
+mod published;
 mod replies;
 mod window;
 
@@ -76,6 +77,7 @@ pub(crate) struct Session {
     receipts: Budget,
     /// Outboxes that may hold a wait of this session's.
     waiting_at: HashSet<Name>,
+    inquiries: crate::inspect::Inquiries,
 }
 
 impl Session {
@@ -98,6 +100,7 @@ impl Session {
                 name,
             });
             grounds.roster.join(&line);
+            published::introduce(site, &line, &link);
             // The directory tells only those on the roster of a change.
             if site.revision() != revision && crate::directory::inform(site, &line).is_err() {
                 line.end(Ending::Restart, "the directory cannot be read");
@@ -115,6 +118,7 @@ impl Session {
                 waits,
                 receipts: Budget::new(RECEIPTS),
                 waiting_at: HashSet::new(),
+                inquiries: Default::default(),
             }
         });
     }
@@ -223,6 +227,7 @@ impl Behavior for Session {
             ToSession::Deliver { turn, run, payload, slots } => {
                 if let Some(window) = self.window_of(turn) {
                     window.delivered(&run, &payload, slots);
+                    self.site.observer().meters.delivered(run.count, run.sent_at, run.redelivered);
                     self.deliver(turn, run, payload, permit);
                 }
             }
@@ -234,7 +239,9 @@ impl Behavior for Session {
     }
 
     fn advance(&mut self, cx: &mut Context, now: Instant) -> Result<Next, Fault> {
-        Ok(match self.exchange(cx, now)? {
+        let exchanged = self.exchange(cx, now)?;
+        published::window(&self.line, self.window.as_ref());
+        Ok(match exchanged {
             Ok(deadline) => Next::Wait(Some(deadline)),
             Err(hangup) => {
                 self.line.ending.set(hangup).ok();
@@ -257,6 +264,7 @@ impl Drop for Session {
             }
             _ => tracing::debug!(peer = %line.name, reason = %hangup, "a session ended"),
         }
+        site.observer().disconnected(&line.name, hangup);
         let now = Timestamp::now();
         site.grounds.roster.leave(line, now);
         self.window = None;

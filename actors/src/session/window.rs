@@ -44,6 +44,11 @@ impl Window {
         }
     }
 
+    /// The first place that is delivered and not acknowledged.
+    pub(super) fn oldest(&self) -> Option<Seq> {
+        self.lanes.iter().filter_map(|lane| lane.messages.front()).map(|(seq, _)| *seq).min()
+    }
+
     /// Frees the slots of these messages. Any that hold none are ignored, so a late or repeated
     /// acknowledgement frees nobody else's.
     pub(super) fn free(&mut self, seqs: &Seqs) {

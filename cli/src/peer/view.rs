@@ -130,10 +130,10 @@ pub(crate) fn describe_rate(rate: Option<Rate>) -> String {
     rate.map_or("unlimited".into(), |rate| format!("burst {}, then {}/s", rate.burst(), rate.per_second()))
 }
 
-/// Aligns the columns. Only the last may hold anything but ASCII.
+/// Aligns the columns. Only the last may hold wide characters.
 pub(crate) fn table<const N: usize>(rows: &[[String; N]]) -> String {
     let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     let line = |row: &[String; N]| {
         let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
         cells.trim_end().to_owned()

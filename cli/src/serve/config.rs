@@ -20,7 +20,7 @@ use super::http::Http;
 
 const PREFIX: &str = "WAYPOST_";
 /// Variables that are read elsewhere.
-const NOT_SETTINGS: [&str; 3] = ["home", "log", "config"];
+const NOT_SETTINGS: [&str; 4] = ["home", "log", "log_format", "config"];
 
 /// The settings that are also flags. Their variables are read along with the flags.
 #[derive(clap::Args, Deserialize)]

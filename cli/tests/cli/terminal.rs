@@ -7,7 +7,7 @@ use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use crate::{process::Run, relay::Relay};
 
 /// What the command shows when its output is a terminal.
-fn on_terminal(run: Run) -> String {
+pub(crate) fn on_terminal(run: Run) -> String {
     let screen = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
     grantpt(&screen).and_then(|()| unlockpt(&screen)).unwrap();
     let path = ptsname(&screen, Vec::new()).unwrap();

@@ -181,6 +181,8 @@ pub enum DirectoryCommand {
     Removed(Name, Epoch),
     /// Changes a peer's key packages, or whether it requires sealing.
     Keys(Name, super::KeyCommand),
+    /// Notes who paused a peer or the relay, or that its pause is over.
+    SignPause(Option<Name>, Option<super::Pause>),
 }
 
 /// What a command came to.

@@ -191,6 +191,7 @@ impl State {
             DirectoryCommand::Access(name, command) => return self.change_access(name, command),
             DirectoryCommand::Removed(name, epoch) => self.finish_removal(name, *epoch)?,
             DirectoryCommand::Keys(name, command) => return self.apply_to_keys(name, command),
+            DirectoryCommand::SignPause(peer, pause) => self.sign_pause(peer.as_ref(), pause.as_ref()),
             SetFlow(flow) => self.rows.entry(&Key::<Policy>::table())?.flow = *flow,
             SetThrottle(profile, throttle) => {
                 self.rows.entry(&Key::<Policy>::table())?.throttles[*profile as usize] = *throttle;

@@ -4,7 +4,7 @@
 use std::ops::{ControlFlow, Range};
 
 use serde::{Deserialize, Serialize};
-use waypost_transport::{Lane, Name, Seq, Seqs, Timestamp, call::Receipt};
+use waypost_transport::{Lane, Name, Seq, Seqs, Timestamp, call::Receipt, inspect::Stage};
 
 use super::{
     Applied, State,
@@ -18,6 +18,17 @@ pub(super) enum Cause {
     Blocked,
     Expired,
     Dead,
+}
+
+impl Cause {
+    fn stage(self) -> Stage {
+        match self {
+            Self::Purged => Stage::Purged,
+            Self::Blocked => Stage::Blocked,
+            Self::Expired => Stage::Expired,
+            Self::Dead => Stage::Dead,
+        }
+    }
 }
 
 /// Keyed by outbox and last place.
@@ -43,6 +54,7 @@ pub enum Standing {
 
 impl State {
     pub(super) fn record_ending(&mut self, name: &Name, seqs: Range<Seq>, cause: Cause, at: Timestamp) {
+        self.tally.count(cause.stage(), seqs.end - seqs.start);
         self.rows.put(Key::of(name).number(seqs.end - 1), Ending { seqs, cause, at });
     }
 
@@ -52,6 +64,17 @@ impl State {
             self.settle(name, &(0..end).into())?.into_iter().flat_map(|freed| freed.seqs).collect();
         purged.iter().for_each(|seqs| self.record_ending(name, seqs.clone(), Cause::Purged, at));
         Ok(Applied::Purged(purged.count(), end))
+    }
+
+    /// How a message that is not live ended, and when if that is recorded.
+    pub fn ending_of(&self, name: &Name, seq: Seq) -> Result<(Stage, Option<Timestamp>), Error> {
+        let outbox = self.outbox_row(name)?;
+        Ok(match self.rows.first(&Key::<Ending>::of(name), Key::of(name).number(seq))? {
+            Some((_, ending)) if ending.seqs.contains(&seq) => (ending.cause.stage(), Some(ending.at)),
+            _ if seq == 0 || seq > outbox.last_seq => (Stage::Unused, None),
+            _ if seq < outbox.forgotten_below => (Stage::Ended, None),
+            _ => (Stage::Acknowledged, None),
+        })
     }
 
     /// How `sender`'s messages stand.

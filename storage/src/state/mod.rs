@@ -4,6 +4,7 @@
 //! a clock or touches the log.
 
 mod access;
+mod backlog;
 mod command;
 mod dedup;
 mod directory;
@@ -13,16 +14,19 @@ mod grave;
 mod intake;
 mod outbox;
 mod page;
+mod pause;
 mod removal;
 mod replies;
 pub(crate) mod rows;
 mod ruling;
 mod sealing;
 mod sweep;
+mod tally;
 
-use std::collections::BTreeMap;
+use std::{cell::RefCell, collections::BTreeMap};
 
 pub use access::AccessCommand;
+pub use backlog::Backlogs;
 pub(crate) use command::Bodies;
 pub use command::{Applied, Command, DirectoryCommand, Holder, Intake, OutboxCommand, Proposal, Shortfall};
 pub use directory::{Peer, Policy};
@@ -32,6 +36,7 @@ pub use grave::Remains;
 pub use outbox::{OutboxSummary, Share};
 pub(crate) use page::bodies_in_row;
 pub use page::{Slice, StoredRun};
+pub use pause::Pause;
 use rows::Rows;
 pub use ruling::{Ruling, Setback, Waiting, Whereabouts};
 pub use sealing::KeyCommand;
@@ -72,11 +77,20 @@ impl Liveness {
 pub struct State {
     pub(crate) rows: Rows,
     pub(crate) live: Liveness,
+    /// Brought up to date by whoever reads it.
+    ledger: RefCell<backlog::Ledger>,
+    pub(crate) tally: tally::Tally,
 }
 
 impl State {
+    pub(crate) fn new(rows: Rows, live: Liveness) -> Result<Self, Error> {
+        let state = Self { rows, live, ledger: RefCell::default(), tally: tally::Tally::default() };
+        state.rebuild_ledger().map(|()| state)
+    }
+
     /// Applies the commands of one log entry.
     pub(crate) fn apply(&mut self, proposal: &Proposal) -> Result<Vec<Applied>, Error> {
+        self.bound_ledger()?;
         let mut bodies = proposal.locations().iter().copied();
         let apply = |command: &Command| match command {
             Command::Outbox(name, command) => match command {
@@ -85,8 +99,8 @@ impl State {
                         (intake.admitted > 0).then(|| bodies.next().expect("admitted messages have a body"));
                     self.take_in(name, intake, body)
                 }
-                OutboxCommand::Ack(seqs) => self.settle(name, seqs).map(|_| Applied::Done),
                 OutboxCommand::Report(sender, report) => Ok(self.file_report(name, sender, report)),
+                OutboxCommand::Ack(seqs) => self.acknowledge(name, seqs).map(|_| Applied::Done),
                 OutboxCommand::Purge(at) => self.purge(name, *at),
                 OutboxCommand::Wipe(epoch) => self.wipe(name, *epoch),
                 OutboxCommand::Hold { holder, resume } => self.hold(name, *holder, *resume),

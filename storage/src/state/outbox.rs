@@ -86,6 +86,7 @@ impl State {
     }
 
     pub(super) fn outbox_mut(&mut self, name: &Name) -> Result<&mut Outbox, Error> {
+        self.ledger.get_mut().touch(name);
         self.rows.entry(&Key::of(name))
     }
 

@@ -37,6 +37,7 @@ impl State {
         self.rows.put(Key::of(name), Removal(epoch));
         self.rows.remove(Key::<Peer>::of(name));
         self.withdraw_stock(name);
+        self.sign_pause(Some(name), None);
         self.void_tokens(name)
     }
 
@@ -69,6 +70,7 @@ impl State {
         self.rows.remove_all(&Key::<Share>::of(name))?;
         self.rows.remove_all(&Key::<Ending>::of(name))?;
         self.rows.remove(Key::<Outbox>::of(name));
+        self.ledger.get_mut().set(name.clone(), None);
         Ok(())
     }
 }

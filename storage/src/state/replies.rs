@@ -126,7 +126,7 @@ mod tests {
     #[test]
     fn no_row_outlives_the_lease_whatever_comes_after() {
         let sled = sled::Config::new().temporary(true).open().unwrap();
-        let mut state = State { rows: Rows::new((*sled).clone()), live: Default::default() };
+        let mut state = State::new(Rows::new((*sled).clone()), Default::default()).unwrap();
         let holder = Holder(Incarnation([2; 16]), Turn::REPLIES);
         apply(&mut state, OutboxCommand::KeepReplies(Name::admin(), Timestamp(20)));
         apply(&mut state, OutboxCommand::KeepReplies(Name::admin(), Timestamp(10)));

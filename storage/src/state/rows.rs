@@ -34,6 +34,7 @@ pub(crate) enum Table {
     ReplyOwners = 41,
     Stocks = 80,
     Reports = 81,
+    Pauses = 120,
 }
 
 pub(crate) trait Row: Serialize + DeserializeOwned + Clone + Send + 'static {

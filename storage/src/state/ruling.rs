@@ -91,7 +91,7 @@ impl State {
         let Ruling { seqs, verdict, mark, retry, at } = ruling;
         let (cost, delay, limit, reason, why) = match verdict {
             Verdict::Complete => {
-                return Ok(self.settle(name, seqs)?.into_iter().flat_map(|freed| freed.seqs).collect());
+                return Ok(self.acknowledge(name, seqs)?.into_iter().flat_map(|freed| freed.seqs).collect());
             }
             Verdict::Fail { why, delay } => (1, *delay, retry.attempts, Reason::Failed, why.as_str()),
             Verdict::HandBack { delay } => (0, Some(*delay), u32::MAX, Reason::Failed, ""),

@@ -32,9 +32,10 @@ impl Machine {
         Self { core, id, forced: false }
     }
 
-    fn apply_entry(&self, Entry { log_id, payload }: Entry) -> Result<Vec<Applied>, Error> {
+    fn apply_entry(&self, Entry { log_id, payload }: Entry, is_own: bool) -> Result<Vec<Applied>, Error> {
         let results = self.core.change(self.id, |applied| {
             applied.reached.log_id = Some(log_id);
+            applied.state.tally.is_counting = is_own;
             match payload {
                 EntryPayload::Normal(proposal) => return applied.state.apply(&proposal),
                 EntryPayload::Membership(members) => {
@@ -87,7 +88,7 @@ impl RaftStateMachine<Types> for Machine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + OptionalSend,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let results = self.apply_entry(entry).map_err(io::Error::other)?;
+            let results = self.apply_entry(entry, responder.is_some()).map_err(io::Error::other)?;
             if let Some(responder) = responder {
                 responder.send(results);
             }

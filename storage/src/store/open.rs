@@ -71,7 +71,7 @@ impl Core {
             if votes.get(id).is_none() && entries.last().is_some_and(|last| last.index > 0) {
                 return Err(disk.damage(votes::FILE, 0, "the file is missing").into());
             }
-            let state = State { rows: Rows::new(index.tree(id).clone()), live };
+            let state = State::new(Rows::new(index.tree(id).clone()), live)?;
             let applied = Mutex::new(AppliedState { state, reached, whole: true });
             replicas.push(Replica { applied, entries: Mutex::new(entries) });
         }

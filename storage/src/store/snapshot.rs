@@ -67,6 +67,7 @@ impl Keeper {
         }
         core.change(id, |applied| {
             applied.state.rows.replace(rows)?;
+            applied.state.rebuild_ledger()?;
             (applied.state.live, applied.reached) = (live, reached);
             keys.iter().try_for_each(|key| applied.state.relocate(key, &copies))
         })?;

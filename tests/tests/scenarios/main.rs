@@ -14,6 +14,7 @@ mod frames;
 mod full_disk;
 mod grants;
 mod hold;
+mod inspection;
 mod pause;
 mod presence;
 mod rate;

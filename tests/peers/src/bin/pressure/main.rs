@@ -3,6 +3,7 @@
 
 mod backlog;
 mod crowd;
+mod inspection;
 mod node;
 mod restart;
 mod sealed;
@@ -29,6 +30,8 @@ enum Part {
     Restart,
     /// The rate of sealed messages, beside OpenMLS alone. Pin it to one core with taskset
     Sealed,
+    /// How long `status`, `tree`, `top` and `why` take beside many outboxes that hold messages
+    Inspection,
 }
 
 /// Measure a Waypost node under pressure. Tables go to stdout, progress to stderr
@@ -37,7 +40,7 @@ struct Args {
     /// The waypost binary
     waypost: PathBuf,
     /// Run only these parts
-    #[arg(long, value_delimiter = ',', default_value = "crowd,backlog,restart")]
+    #[arg(long, value_delimiter = ',', default_value = "crowd,backlog,restart,inspection")]
     only: Vec<Part>,
     /// Where nodes keep their data, on the disk to measure [default: the binary's folder]
     #[arg(long)]
@@ -75,6 +78,9 @@ struct Args {
     /// sealed: their sizes
     #[arg(long, value_delimiter = ',', default_value = "128B,4KiB")]
     sealed_sizes: Vec<ByteSize>,
+    /// inspection: how many outboxes hold a message
+    #[arg(long, default_value = "100000")]
+    outboxes: NonZeroUsize,
     /// Be the readers of the node at this home
     #[arg(long, hide = true)]
     read_at: Option<PathBuf>,
@@ -102,6 +108,7 @@ async fn measure(args: &Args) -> Result<()> {
             Part::Backlog => backlog::table(args).await,
             Part::Sealed => sealed::table(args).await,
             Part::Restart => restart::table(args).await,
+            Part::Inspection => inspection::table(args).await,
         };
         println!("{}\n", table.with_context(|| format!("{part:?} failed"))?.join("\n"));
     }

@@ -1,0 +1,153 @@
+//! Why an address gets no messages. This gathers the evidence; `reasons` weighs it.
+
+mod front;
+mod reasons;
+
+use std::{sync::Arc, time::Duration};
+
+use front::Front;
+use futures_util::future::{join, join_all};
+pub(super) use reasons::some_of;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout};
+use waypost_storage::{
+    Error,
+    log::Unreadable,
+    state::{Pause, Peer},
+    store::GroupId,
+};
+use waypost_transport::{
+    Lane, Load, Name, Seq, Timestamp,
+    call::PAGE,
+    inspect::{Backlog, Diagnosis},
+    peer::{Block, Flow},
+};
+
+use super::{PATIENCE, Question, Testimony, observer::Rebuff, peek};
+use crate::site::Site;
+
+/// The most refusals and blocks that a node tells of.
+const MOST_LISTED: usize = 32;
+
+/// What one node has seen of a peer.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Contact {
+    online: bool,
+    left: Option<Timestamp>,
+    /// The longest that output to it has made no progress.
+    stalled: Option<Duration>,
+    rebuffs: Vec<Rebuff>,
+}
+
+/// An outbox as its shard's leader sees it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    backlog: Backlog,
+    front: Front,
+    dead: u64,
+    /// What counts against its cap.
+    held: Load,
+    cap: Load,
+    receiver: Option<Receiver>,
+    /// For how long no write has come back.
+    writing: Option<Duration>,
+    /// The first and last of the next messages, if they cannot be read.
+    damaged: Option<(Seq, Seq)>,
+    blocks: Vec<Block>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Receiver {
+    /// What its window holds of the normal lane.
+    unacknowledged: Load,
+    /// What more it would take.
+    room: Load,
+    /// Since its last acknowledgement, or since it began.
+    quiet: Duration,
+}
+
+struct Evidence {
+    name: Name,
+    now: Timestamp,
+    peer: Peer,
+    /// Its own and the relay's, with who made each.
+    pauses: [(Flow, Option<Pause>); 2],
+    contacts: Vec<Contact>,
+    /// The nodes that did not answer.
+    silent: Vec<Name>,
+    /// Unless its shard has no leader that answers.
+    standing: Option<Standing>,
+}
+
+pub(super) fn contact(site: &Site, name: &Name) -> Contact {
+    let ((online, left), now) = (site.grounds.roster.presence(name), Instant::now());
+    let sessions = site.actors_at(&format!("session/{name}"));
+    let stalled = sessions.iter().filter_map(|actor| actor.vitals.session()?.stalled(now)).max();
+    Contact { online, left, stalled, rebuffs: site.observer().rebuffs(name, MOST_LISTED) }
+}
+
+pub(super) async fn standing(site: &Site, name: &Name) -> Result<Standing, Error> {
+    let (card, now) = (site.outbox_card(name), Instant::now());
+    let (backlog, (front, next), dead, (mut blocks, _)) = site.shard_of(name).read(|state| {
+        let dead = state.outbox(name)?.dead.iter().map(|lane| lane.count).sum();
+        Ok((
+            state.backlog(name)?,
+            Front::of(state, name, Timestamp::now())?,
+            dead,
+            state.blocks(name, None, PAGE)?,
+        ))
+    })?;
+    blocks.truncate(MOST_LISTED);
+    let (held, cap) = super::tree::admission(site, name)?.unwrap_or((Load::ZERO, Load::UNLIMITED));
+    let receiver = card.as_ref().and_then(|card| {
+        let reception = card.reception.as_ref()?;
+        let window = &reception.window.upgrade()?[Lane::Normal as usize];
+        let quiet = now - card.acknowledged.map_or(reception.since, |at| at.max(reception.since));
+        Some(Receiver { unacknowledged: window.used(), room: window.room(), quiet })
+    });
+    let mut damaged = None;
+    // Damage ends a hold, so a receiver that has one has met none. A slow disk must not cost the answer.
+    if let Some(next) = next.filter(|_| receiver.is_none())
+        && let Ok(Ok(Err(Unreadable::Damaged(_)))) =
+            timeout(PATIENCE / 2, peek::body(site, next.run.body)).await
+    {
+        damaged = Some((next.seqs.start, next.seqs.end - 1));
+    }
+    let writing = card.and_then(|card| card.writing_since).map(|since| now - since);
+    Ok(Standing { backlog, front, dead, held, cap, receiver, writing, damaged, blocks })
+}
+
+pub(super) async fn diagnose(site: &Arc<Site>, name: &Name, sees_blocks: bool) -> Option<Diagnosis> {
+    let (peer, policy) = site.peer(name).ok()??;
+    let signed = site.directory().read(|state| Ok([state.pause(Some(name))?, state.pause(None)?]));
+    let [own, relay] = signed.ok()?;
+    let pauses = [(peer.flow(&Default::default()), own), (Peer::default().flow(&policy), relay)];
+
+    let nodes = site.nodes();
+    let contacts =
+        join_all(nodes.iter().map(|node| super::ask(site, node, Question::Contact(name.clone()), PATIENCE)));
+    let standing = super::ask_leader(site, name, Question::Standing(name.clone()), PATIENCE);
+    let (answers, standing) = join(contacts, standing).await;
+    let (mut contacts, mut silent) = (Vec::new(), Vec::new());
+    for (node, answer) in nodes.into_iter().zip(answers) {
+        match answer {
+            Some(Testimony::Contact(contact)) => contacts.push(contact),
+            _ => silent.push(node),
+        }
+    }
+    let standing = match standing {
+        Some(Testimony::Standing(standing)) if sees_blocks => Some(standing),
+        Some(Testimony::Standing(standing)) => Some(Standing { blocks: Vec::new(), ..standing }),
+        _ => None,
+    };
+    let evidence =
+        Evidence { name: name.clone(), now: Timestamp::now(), peer, pauses, contacts, silent, standing };
+    let backlog = evidence.standing.as_ref().map(|standing| standing.backlog);
+    Some(Diagnosis { backlog, reasons: evidence.reasons() })
+}
+
+impl Evidence {
+    fn shard(&self) -> usize {
+        GroupId::of(&self.name).index()
+    }
+}

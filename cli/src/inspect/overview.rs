@@ -1,0 +1,82 @@
+//! The whole cluster at one moment, from its nodes' summaries.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use waypost_client::{
+    Client, Name,
+    inspect::{Backlog, ByNode, Order, OutboxRow, Summary},
+};
+
+use super::values::backlog_json;
+
+pub(super) struct Overview {
+    pub(super) nodes: ByNode<Box<Summary>>,
+    /// The first of all nodes', in the order that was asked for.
+    pub(super) outboxes: Vec<OutboxRow>,
+}
+
+impl Overview {
+    pub(super) async fn take(client: &Client, order: Order, most: usize) -> Result<Self> {
+        let mut nodes = client.summaries(order, most).await?;
+        let summaries = nodes.iter_mut().filter_map(|(_, summary)| summary.as_mut());
+        let mut outboxes: Vec<_> =
+            summaries.flat_map(|summary| std::mem::take(&mut summary.outboxes)).collect();
+        order.sort(&mut outboxes);
+        outboxes.truncate(most);
+        Ok(Self { nodes, outboxes })
+    }
+
+    /// The nodes that answered.
+    pub(super) fn up(&self) -> impl Iterator<Item = (&Name, &Summary)> {
+        self.nodes.iter().filter_map(|(node, summary)| Some((node, summary.as_deref()?)))
+    }
+
+    pub(super) fn total(&self, measure: impl Fn(&Summary) -> u64) -> u64 {
+        self.up().map(|(_, summary)| measure(summary)).sum()
+    }
+
+    pub(super) fn backlog(&self) -> Backlog {
+        self.up().map(|(_, summary)| summary.backlog).sum()
+    }
+
+    /// The Raft groups that no node says it leads.
+    pub(super) fn leaderless(&self) -> Vec<usize> {
+        let groups = self.up().map(|(_, summary)| summary.groups).max().unwrap_or(0);
+        (0..groups).filter(|group| !self.up().any(|(_, summary)| summary.leads.contains(group))).collect()
+    }
+
+    pub(super) fn to_json(&self) -> Value {
+        let node = |(name, summary): &(Name, Option<Box<Summary>>)| match summary {
+            None => json!({ "name": name, "up": false }),
+            Some(summary) => json!({
+                "name": name,
+                "up": true,
+                "version": summary.version,
+                "uptime_seconds": summary.uptime.as_secs(),
+                "leads": summary.leads.iter().filter(|group| **group > 0).count(),
+                "connections": summary.connections,
+                "disk_free_bytes": summary.free,
+            }),
+        };
+        let outbox = |row: &OutboxRow| {
+            json!({
+                "name": row.name,
+                "backlog": backlog_json(row.backlog),
+                "unacknowledged": row.unacknowledged,
+                "stored_per_second": row.incoming,
+                "delivered_per_second": row.outgoing,
+            })
+        };
+        json!({
+            "nodes": self.nodes.iter().map(node).collect::<Value>(),
+            "connections": self.total(|summary| summary.connections),
+            "backlog": backlog_json(self.backlog()),
+            "backlogged_outboxes": self.total(|summary| summary.backlogged),
+            "dead_letters": self.total(|summary| summary.dead),
+            "stored": self.total(|summary| summary.stored),
+            "acknowledged": self.total(|summary| summary.acknowledged),
+            "refusals": self.total(|summary| summary.refusals),
+            "outboxes": self.outboxes.iter().map(outbox).collect::<Value>(),
+        })
+    }
+}

@@ -1,0 +1,39 @@
+//! How many messages have ended in each way since the store was opened. It is not replicated.
+
+use std::collections::BTreeMap;
+
+use waypost_transport::{Name, Seqs, inspect::Stage};
+
+use super::{State, page::Freed};
+use crate::Error;
+
+#[derive(Default)]
+pub(crate) struct Tally {
+    /// Set while an entry that this node proposed is applied. So an ending counts on one node of a
+    /// cluster, and not again when the log is replayed.
+    pub(crate) is_counting: bool,
+    endings: BTreeMap<Stage, u64>,
+}
+
+impl Tally {
+    pub(super) fn count(&mut self, ending: Stage, messages: u64) {
+        if self.is_counting {
+            *self.endings.entry(ending).or_default() += messages;
+        }
+    }
+}
+
+impl State {
+    /// Settles messages that their recipient is done with.
+    pub(super) fn acknowledge(&mut self, name: &Name, seqs: &Seqs) -> Result<Vec<Freed>, Error> {
+        let freed = self.settle(name, seqs)?;
+        let ranges = freed.iter().flat_map(|freed| &freed.seqs);
+        self.tally.count(Stage::Acknowledged, ranges.map(|seqs| seqs.end - seqs.start).sum());
+        Ok(freed)
+    }
+
+    /// How many messages this node has seen end in this way while it led the shard.
+    pub fn ended(&self, ending: Stage) -> u64 {
+        self.tally.endings.get(&ending).copied().unwrap_or(0)
+    }
+}
