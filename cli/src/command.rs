@@ -103,7 +103,11 @@ enum Command {
     /// Tell other peers what you are doing
     Presence(control::Presence),
     /// Serve MCP on standard input and output, as this home's peer
-    Mcp,
+    Mcp {
+        /// Seal every message that the agent sends
+        #[arg(long)]
+        sealed: bool,
+    },
     /// Give an agent guidance, ahead of its mail
     Steer(order::Steer),
     /// Tell an agent to stop its present work
@@ -163,7 +167,7 @@ impl Command {
             Self::Block { name } => control::set_block(&name, true, context).await,
             Self::Unblock { name } => control::set_block(&name, false, context).await,
             Self::Presence(args) => control::set_presence(args, context).await,
-            Self::Mcp => mcp::run(context).await,
+            Self::Mcp { sealed } => mcp::run(sealed, context).await,
             Self::Steer(args) => order::give(Order::Steer, args.name, args.text, context).await,
             Self::Interrupt(args) => order::give(Order::Interrupt, args.name, args.text, context).await,
             Self::Reset(args) => order::give(Order::Reset, args.name, args.text, context).await,

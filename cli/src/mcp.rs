@@ -3,10 +3,11 @@
 use anyhow::Result;
 use tokio::io;
 use waypost_client::{Client, Name, Options};
+use waypost_gateway::{Sealing, serve_stdio_sealing};
 
-use crate::{context::Context, exit::Exit, notices, signals::Signals};
+use crate::{context::Context, exit::Exit, notices, sealed, signals::Signals};
 
-pub(crate) async fn run(context: &Context) -> Result<()> {
+pub(crate) async fn run(always: bool, context: &Context) -> Result<()> {
     let credentials = context.credentials()?;
     if *context.acting_as.as_ref().unwrap_or(&credentials.name) == Name::admin() {
         return Err(Exit::Usage.because(
@@ -17,9 +18,13 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
     let client =
         Client::connect_with(credentials, Options { wait_for_room: false, ..context.options() }).await?;
     tokio::spawn(notices::report(client.events()));
+    if always {
+        sealed::open(context).await?.publish(&client).await?;
+    }
+    let sealing = Sealing { keys: sealed::for_receiving(context, &client).await?, always };
     let serving = async {
         tokio::select! {
-            served = waypost_gateway::serve_stdio(client.clone(), io::stdin(), io::stdout()) => Ok(served?),
+            served = serve_stdio_sealing(client.clone(), sealing, io::stdin(), io::stdout()) => Ok(served?),
             error = client.stopped() => Err(anyhow::Error::from(error)),
         }
     };

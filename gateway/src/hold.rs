@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
-use waypost_client::{Claim, Client, Delivery, Error, HoldEnd, ReceiveOptions, Receiver};
+use waypost_client::{Claim, Client, Delivery, Error, HoldEnd, ReceiveOptions, sealed::SealedReceiver};
+
+use crate::sealing::{Sealer, client_error};
 
 /// Tells an earlier party that a later one has come.
 #[derive(Default)]
@@ -30,13 +33,19 @@ pub(crate) async fn while_newest<T>(
 
 pub(crate) struct Reader {
     pub(crate) client: Client,
+    /// `None` in a node, which has no peer's keys and passes ciphertext on.
+    pub(crate) sealer: Option<Arc<Sealer>>,
     turn: Arc<tokio::sync::Mutex<()>>,
     newest: Newest,
 }
 
 impl Reader {
     pub(crate) fn new(client: Client) -> Arc<Self> {
-        Arc::new(Self { client, turn: Arc::default(), newest: Newest::default() })
+        Self::with(client, None)
+    }
+
+    pub(crate) fn with(client: Client, sealer: Option<Arc<Sealer>>) -> Arc<Self> {
+        Arc::new(Self { client, sealer, turn: Arc::default(), newest: Newest::default() })
     }
 
     /// Takes the hold afresh, so what it brings is what the relay has now.
@@ -51,7 +60,18 @@ impl Reader {
                 Some(turn) => turn,
                 None => self.turn.clone().lock_owned().await,
             };
-            Ok((self.client.receive_with(ReceiveOptions { claim, limit }).await?, turn))
+            let options = ReceiveOptions { claim, limit };
+            let mut receiver =
+                SealedReceiver::new(&self.client, self.client.receive_with(options).await?, options);
+            match &self.sealer {
+                Some(sealer) => sealer
+                    .opener(&self.client)
+                    .await?
+                    .into_iter()
+                    .for_each(|opener| receiver.open_with(opener)),
+                None => receiver.pass_ciphertext(),
+            }
+            Ok((receiver, turn))
         });
         let (receiver, _turn) = taken.await?;
         Ok(Hold { receiver, superseded, _turn })
@@ -60,22 +80,22 @@ impl Reader {
 
 /// When it is dropped, what was not acknowledged goes to the next one.
 pub(crate) struct Hold {
-    receiver: Receiver,
+    receiver: SealedReceiver,
     superseded: CancellationToken,
     /// Dropped after the receiver, of which a client has only one.
     _turn: OwnedMutexGuard<()>,
 }
 
 impl Hold {
-    /// As [`Receiver::next`].
+    /// As [`SealedReceiver::next`].
     pub(crate) async fn next(&mut self) -> Result<Delivery, Error> {
-        while_newest(&self.superseded, self.receiver.next()).await
+        while_newest(&self.superseded, self.receiver.next().map_err(client_error)).await
     }
 
     /// Passes `take` all that the relay can deliver now.
     pub(crate) async fn drain(&mut self, mut take: impl FnMut(Delivery)) -> Result<(), Error> {
         let all = async {
-            while let Some(delivery) = self.receiver.next_ready().await? {
+            while let Some(delivery) = self.receiver.next_ready().await.map_err(client_error)? {
                 take(delivery);
             }
             Ok(())

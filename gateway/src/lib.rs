@@ -32,9 +32,11 @@ mod mcp;
 mod order;
 mod problem;
 mod recipient;
+mod sealing;
 mod sessions;
 
 pub use certificate::{CertificateError, CertificateFiles};
 pub use gateway::{Gateway, GatewayOptions, StartError, Usage};
-pub use mcp::serve_stdio;
+pub use mcp::{serve_stdio, serve_stdio_sealing};
 pub use order::Order;
+pub use sealing::Sealing;

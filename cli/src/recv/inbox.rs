@@ -44,10 +44,9 @@ impl<'a> Inbox<'a> {
     /// Opens sealed messages from now on, if the home has the keys. Only the outbox's holder may, since
     /// this publishes the home's identity.
     pub(crate) async fn unseal(&mut self, context: &Context, acknowledge: bool) -> Result<()> {
-        sealed::opener(context, self.client, acknowledge)
-            .await?
-            .into_iter()
-            .for_each(|opener| self.receiver.open_with(opener));
+        if let Some(keys) = sealed::for_receiving(context, self.client).await? {
+            self.receiver.open_with(keys.opener(self.client, acknowledge).await?);
+        }
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use serde_json::json;
 use waypost_client::{
     Client, Name,
-    sealed::{Identity, Mended, Opener, Sealed, SealedError, SealedOptions},
+    sealed::{Identity, Mended, Sealed, SealedError, SealedOptions},
 };
 
 use crate::{context::Context, exit::Exit, terminal};
@@ -56,7 +56,7 @@ pub(crate) async fn open(context: &Context) -> Result<Sealed> {
 }
 
 /// What a receiver opens with. `None` if the keys are elsewhere, or this home can have none.
-pub(crate) async fn opener(context: &Context, client: &Client, acknowledge: bool) -> Result<Option<Opener>> {
+pub(crate) async fn for_receiving(context: &Context, client: &Client) -> Result<Option<Sealed>> {
     let (owner, SealedOptions { guest, .. }) = owner(context)?;
     let existed = Sealed::exists(context.home()?, &owner);
     if guest && !existed {
@@ -73,7 +73,7 @@ pub(crate) async fn opener(context: &Context, client: &Client, acknowledge: bool
     if guest && Sealed::published(client, &owner).await? != Some(sealed.identity()) {
         return Ok(None);
     }
-    Ok(Some(sealed.opener(client, acknowledge).await?))
+    Ok(Some(sealed))
 }
 
 /// Gives a new home its keys, so that it can be sent sealed messages before it has ever run. The home is

@@ -69,7 +69,7 @@ fn a_certificate_near_its_end_is_warned_of_and_a_broken_replacement_reported() {
     assert!(node.says("refused a new HTTP certificate").contains("chain.pem"));
 }
 
-fn ask(server: &mut Running, method: &str, params: Value) -> Value {
+pub(crate) fn ask(server: &mut Running, method: &str, params: Value) -> Value {
     server.write(format!("{}\n", json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params })));
     let heard = std::iter::repeat_with(|| serde_json::from_str::<Value>(&server.line()).unwrap());
     heard.into_iter().find(|message| message["id"] == 1).unwrap()

@@ -3,7 +3,11 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::relay::{Relay, numbered, tree};
+use crate::{
+    gateway::ask,
+    process::Running,
+    relay::{Relay, numbered, tree},
+};
 
 fn fingerprint(relay: &Relay, home: &str) -> String {
     relay.run(home, "sealed fingerprint").ok().text().trim().into()
@@ -130,4 +134,34 @@ fn what_cannot_be_sealed_or_must_be_is_refused_with_the_cause() {
     relay.run("alice", "send bob plain").fails(3, "only --sealed");
     relay.run("alice", "send bob secret --sealed").ok();
     assert_eq!(relay.drain(), "secret\n");
+}
+
+#[test]
+fn mcp_seals_and_opens_for_an_agent() {
+    let relay = Relay::with_peers();
+    let call = |server: &mut Running, tool: &str, arguments: serde_json::Value| {
+        let result = ask(server, "tools/call", json!({ "name": tool, "arguments": arguments }));
+        result["result"]["content"][0]["text"].as_str().unwrap().to_owned()
+    };
+    relay.run("alice", "send bob the-question --sealed").ok();
+    let mut server = relay.run("bob", "mcp").spawn();
+    let mail = call(&mut server, "inbox", json!({}));
+    assert!(mail.contains("sealed=\"true\">\nthe-question\n"), "{mail}");
+    call(&mut server, "send", json!({ "to": "alice", "body": "asked for", "sealed": true }));
+    call(&mut server, "send", json!({ "to": "alice", "body": "plain" }));
+    server.feed(std::io::empty());
+    server.wait().ok();
+
+    let mut server = relay.run("bob", "mcp --sealed").spawn();
+    call(&mut server, "send", json!({ "to": "alice", "body": "always", "sealed": false }));
+    let refusal = call(&mut server, "send", json!({ "to": "channel:ops", "body": "leak" }));
+    assert!(refusal.contains("only messages to a peer can be sealed"), "{refusal}");
+    let received = relay.run("alice", "recv --count 3 --json").ok();
+    assert_eq!(received.column("body"), json!(["asked for", "plain", "always"]));
+    assert_eq!(received.column("sealed"), json!([true, null, true]));
+
+    // The server seals again by itself what its recipient could not open.
+    std::fs::remove_file(relay.path("alice/sealed-alice/peer+bob+inbound")).unwrap();
+    call(&mut server, "send", json!({ "to": "alice", "body": "twice" }));
+    assert_eq!(relay.run("alice", "recv --count 1").fails(0, "not opened").text(), "twice\n");
 }

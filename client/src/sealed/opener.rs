@@ -42,11 +42,15 @@ struct Inner {
 }
 
 /// Opens the messages of one receiver, which must give them to it in the order they came.
-/// [`SealedReceiver`](super::SealedReceiver) is a receiver with one built in.
+/// [`SealedReceiver`](super::SealedReceiver) is a receiver with one built in. Clones share it, so that
+/// one can serve receivers that follow each other.
+#[derive(Clone)]
 pub struct Opener {
     inner: Arc<Inner>,
-    background: AbortHandle,
+    _background: Arc<Background>,
 }
+
+struct Background(AbortHandle);
 
 impl Sealed {
     /// Starts to open for `client`, and publishes key packages as they are needed. Unless `acknowledge`,
@@ -62,7 +66,8 @@ impl Sealed {
             begun: Default::default(),
             news: Notify::new(),
         });
-        Ok(Opener { background: tokio::spawn(inner.clone().keep_up()).abort_handle(), inner })
+        let background = Background(tokio::spawn(inner.clone().keep_up()).abort_handle());
+        Ok(Opener { inner, _background: Arc::new(background) })
     }
 }
 
@@ -97,9 +102,9 @@ impl Opener {
     }
 }
 
-impl Drop for Opener {
+impl Drop for Background {
     fn drop(&mut self) {
-        self.background.abort();
+        self.0.abort();
     }
 }
 

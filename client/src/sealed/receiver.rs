@@ -14,6 +14,7 @@ pub struct SealedReceiver {
     /// `None` while it is being replaced.
     receiver: Option<Receiver>,
     opener: Option<Opener>,
+    passes_ciphertext: bool,
     opening: Option<JoinHandle<Result<Vec<Delivery>, SealedError>>>,
     ready: VecDeque<Delivery>,
     /// How many more messages the caller may have, and the relay will deliver.
@@ -33,6 +34,7 @@ impl SealedReceiver {
             options,
             receiver: Some(receiver),
             opener: None,
+            passes_ciphertext: false,
             opening: None,
             ready: VecDeque::new(),
             wanted: limit,
@@ -44,6 +46,11 @@ impl SealedReceiver {
     /// Has it open with `opener`.
     pub fn open_with(&mut self, opener: Opener) {
         self.opener = Some(opener);
+    }
+
+    /// Has it yield sealed messages as they are while it has no opener.
+    pub fn pass_ciphertext(&mut self) {
+        self.passes_ciphertext = true;
     }
 
     /// As [`Receiver::next`].
@@ -137,7 +144,11 @@ impl SealedReceiver {
         if !self.is_new(&first) {
             return;
         }
-        if self.opener.as_ref().map_or(!first.is_ciphertext(), |opener| opener.passes(&first)) {
+        if self
+            .opener
+            .as_ref()
+            .map_or(self.passes_ciphertext || !first.is_ciphertext(), |opener| opener.passes(&first))
+        {
             return self.ready.push_back(first);
         }
         if self.opener.is_none() {

@@ -30,6 +30,7 @@ pub(super) type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 pub(super) struct Agent {
     pub(super) client: Client,
+    pub(super) sealer: Option<Arc<crate::sealing::Sealer>>,
     pub(super) transport: Transport,
     pub(super) feed: Feed,
     pub(super) ledger: SharedLedger,
@@ -45,9 +46,11 @@ impl Agent {
         transport: Transport,
         page: u64,
     ) -> Arc<Self> {
+        let sealer = reader.sealer.clone();
         let (client, feed) = (reader.client.clone(), Feed::start(reader, transport));
         Arc::new(Self {
             client,
+            sealer,
             transport,
             feed,
             ledger,

@@ -23,4 +23,4 @@ mod tray;
 pub(crate) use http::{Conversations, routes};
 pub(crate) use ledger::SharedLedger;
 pub(crate) use post::token_time;
-pub use stdio::serve_stdio;
+pub use stdio::{serve_stdio, serve_stdio_sealing};

@@ -26,6 +26,9 @@ fn content(delivery: &Delivery, is_repeat: bool) -> (Cow<'_, str>, String) {
     if is_repeat {
         attributes.push_str(r#" redelivered="true""#);
     }
+    if delivery.was_sealed() {
+        attributes.push_str(r#" sealed="true""#);
+    }
     let mut content = str::from_utf8(delivery.body()).map(Cow::from).unwrap_or_else(|_| {
         attributes.push_str(r#" encoding="base64""#);
         STANDARD.encode(delivery.body()).into()

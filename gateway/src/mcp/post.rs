@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
-use waypost_client::{Client, Headers, Key, Message, Name, Outcome, Refusal};
+use waypost_client::{Client, Headers, Key, Message, Name, Outcome, Refusal, sealed::Note};
 
 use super::{
     agent::{Agent, Failure},
@@ -27,8 +27,11 @@ impl Agent {
         let (mut headers, deadline) = (send.headers.unwrap_or_default(), Instant::now() + PACING);
         let (to, key) =
             (recipient::resolve(&send.to, &mut headers)?, send.key.map(Key::try_from).transpose()?);
+        let sealed = send.sealed || self.sealer.as_ref().is_some_and(|sealer| sealer.sealing.always);
+        // With a key, every attempt carries the same ciphertext.
+        let key = key.or_else(|| sealed.then(|| format!("{:032x}", rand::random::<u128>()))?.try_into().ok());
         loop {
-            let refusal = match self.post(&to, &send.body, &headers, key.clone()).await? {
+            let refusal = match self.post(&to, &send.body, &headers, key.clone(), sealed).await? {
                 Outcome::Stored(id) => return Ok(format!("stored {id}")),
                 Outcome::Duplicate(id) => return Ok(format!("duplicate of {id}")),
                 Outcome::Unknown => {
@@ -49,7 +52,17 @@ impl Agent {
         body: &str,
         headers: &Headers,
         key: Option<Key>,
+        sealed: bool,
     ) -> Result<Outcome, Failure> {
+        if sealed {
+            let sealer =
+                self.sealer.as_ref().ok_or("HTTP is not end-to-end, and cannot seal. Nothing was sent")?;
+            let note = Note { headers: headers.clone(), key, ..Note::new(body) };
+            return Ok(sealer
+                .send(&self.client, to, note)
+                .await
+                .map_err(|why| format!("{why}. Nothing was sent"))?);
+        }
         let message = key.into_iter().fold(Message::new(body).headers(headers), Message::key);
         Ok(self.client.send(to, message).await.await)
     }

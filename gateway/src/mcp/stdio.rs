@@ -23,6 +23,7 @@ use super::{
     output::{Event, Framing, Output, Stream},
 };
 use crate::hold::Reader;
+use crate::sealing::{Sealer, Sealing};
 
 /// How long calls may go on once the input has ended, and then how long their answers may take.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -36,8 +37,23 @@ pub async fn serve_stdio(
     input: impl AsyncRead + Unpin,
     output: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    let settings = GatewaySettings::default();
-    let agent = Agent::new(Reader::new(client), Default::default(), Transport::Stdio, settings.page.0);
+    serve_stdio_sealing(client, Sealing::default(), input, output).await
+}
+
+/// As [`serve_stdio`], and seals and opens messages for the agent.
+pub async fn serve_stdio_sealing(
+    client: Client,
+    sealing: Sealing,
+    input: impl AsyncRead + Unpin,
+    output: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
+    let (settings, sealer) = (GatewaySettings::default(), Arc::new(Sealer::new(sealing)));
+    let agent = Agent::new(
+        Reader::with(client, Some(sealer.clone())),
+        Default::default(),
+        Transport::Stdio,
+        settings.page.0,
+    );
     let conversation =
         Conversation::new(agent.clone(), Output::new(&Budget::new(Load::UNLIMITED), &settings));
     let (stream, events) = Stream::new(Framing::Line);
@@ -58,6 +74,7 @@ pub async fn serve_stdio(
         conversation.closed.cancel();
         timeout(LAST_WORDS, writing).await.ok();
     }
+    timeout(LAST_WORDS, sealer.close()).await.ok();
     read
 }
 

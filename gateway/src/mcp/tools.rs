@@ -18,6 +18,9 @@ pub(super) struct Send {
     /// Makes a retry safe: one message is stored per key
     pub(super) key: Option<String>,
     pub(super) headers: Option<Headers>,
+    /// Encrypt end to end, as when answering sealed mail
+    #[serde(default)]
+    pub(super) sealed: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
