@@ -15,6 +15,7 @@ use prometheus_client::{
 use waypost_transport::{
     Refusal, Timestamp,
     ending::{Ending, Hangup},
+    frame::Run,
     inspect::{Order, Stage},
 };
 
@@ -76,12 +77,12 @@ impl Meters {
         REFUSALS.iter().position(|known| *known == reason).map(|place| self.refusals[place].inc());
     }
 
-    pub(crate) fn delivered(&self, count: u32, sent_at: Timestamp, again: bool) {
-        self.delivered.inc_by(count.into());
-        if again {
-            self.redelivered.inc_by(count.into());
+    pub(crate) fn delivered(&self, run: &Run) {
+        self.delivered.inc_by(run.count.into());
+        if run.redelivered {
+            self.redelivered.inc_by(run.count.into());
         } else {
-            self.waiting.observe(Timestamp::now().since(sent_at).as_secs_f64());
+            self.waiting.observe(Timestamp::now().since(run.sent_at).as_secs_f64());
         }
     }
 

@@ -17,6 +17,8 @@ use super::screen::{GRAPHS, Screen};
 use crate::inspect::values::{age, backlog_text, counted};
 
 pub(super) const HEADS: [&str; 7] = ["OUTBOX", "BACKLOG", "SIZE", "AGE", "UNACKED", "IN/s", "OUT/s"];
+/// The least that is left for names.
+const NAME_WIDTH: u16 = 12;
 
 fn rate(per_second: f64) -> String {
     match per_second {
@@ -113,7 +115,13 @@ fn draw_outboxes(frame: &mut Frame, screen: &mut Screen, area: Rect) {
         Order::Rate => 5,
     }]
     .insert(0, '▼');
-    let widths = [Constraint::Fill(1)].into_iter().chain([9, 10, 8, 8, 6, 6].map(Constraint::Length));
+    // A column is left out rather than squeezed, which would cut its numbers.
+    let mut room = area.width.saturating_sub(NAME_WIDTH);
+    let numbers = [9, 10, 8, 8, 6, 6].into_iter().map_while(|width| {
+        room = room.checked_sub(width + 1)?;
+        Some(Constraint::Length(width))
+    });
+    let widths = std::iter::once(Constraint::Fill(1)).chain(numbers);
     let table = Table::new(screen.overview.outboxes.iter().map(cells).map(row), widths);
     let table = table.header(row(heads).bold()).row_highlight_style(Style::new().reversed());
     frame.render_stateful_widget(table, area, &mut screen.table);
