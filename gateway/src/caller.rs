@@ -10,6 +10,7 @@ use axum::{
 };
 use bytes::Bytes;
 use futures_util::StreamExt;
+use serde::Serialize;
 use tokio::time::timeout;
 use waypost_actors::{Bearer, Size, TokenError};
 use waypost_client::Refusal;
@@ -117,12 +118,16 @@ impl Caller {
         Ok(Charged(bytes, used))
     }
 
-    /// A JSON response that counts against the peer's memory until it is written.
-    pub(crate) fn respond(&self, json: Vec<u8>) -> Result<Response, Problem> {
-        // One message of any size must be able to leave.
-        let bytes = (json.len() as u64).min(self.shared.settings.max_request.0);
-        let permit = self.outbound.try_take(Load::new(1, bytes)).ok_or_else(out_of_memory)?;
-        let headers = [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")];
-        Ok((headers, Bytes::from_owner(Charged(json, permit))).into_response())
+    /// Takes memory for part of a response. One message of any size must be able to leave.
+    pub(crate) fn reserve(&self, bytes: usize) -> Result<Permit, Problem> {
+        let bytes = self.shared.settings.max_request.0.min(bytes as u64);
+        self.outbound.try_take(Load::new(1, bytes)).ok_or_else(out_of_memory)
     }
+}
+
+/// A JSON response that keeps its memory until it is written.
+pub(crate) fn respond(value: &impl Serialize, memory: Permit) -> Response {
+    let json = serde_json::to_vec(value).expect("it is all text and numbers");
+    let headers = [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")];
+    (headers, Bytes::from_owner(Charged(json, memory))).into_response()
 }

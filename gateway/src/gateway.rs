@@ -111,6 +111,7 @@ pub struct Usage {
 pub(crate) struct Shared {
     pub(crate) node: Arc<Node>,
     pub(crate) settings: GatewaySettings,
+    pub(crate) behind_proxy: bool,
     pub(crate) sessions: Sessions,
     pub(crate) inbound: Budget,
     pub(crate) outbound: Budget,
@@ -148,7 +149,7 @@ impl Gateway {
         let pool = || Budget::new(Load::new(u64::MAX, settings.memory.0 / 2));
         let (inbound, outbound, stopping) = (pool(), pool(), CancellationToken::new());
         let sessions = Sessions::new(&settings);
-        let shared = Arc::new(Shared { node, settings, sessions, inbound, outbound, stopping });
+        let shared = Arc::new(Shared { node, settings, behind_proxy, sessions, inbound, outbound, stopping });
         let service = Router::new()
             .merge(api::routes())
             .merge(mcp::routes())

@@ -92,12 +92,12 @@ impl Hold {
         while_newest(&self.superseded, self.receiver.next().map_err(client_error)).await
     }
 
-    /// Passes `take` all that the relay can deliver now.
-    pub(crate) async fn drain(&mut self, mut take: impl FnMut(Delivery)) -> Result<(), Error> {
+    /// Passes `take` all that the relay can deliver now, for as long as it returns `true`.
+    pub(crate) async fn drain(&mut self, mut take: impl FnMut(Delivery) -> bool) -> Result<(), Error> {
         let all = async {
-            while let Some(delivery) = self.receiver.next_ready().await.map_err(client_error)? {
-                take(delivery);
-            }
+            while let Some(delivery) = self.receiver.next_ready().await.map_err(client_error)?
+                && take(delivery)
+            {}
             Ok(())
         };
         while_newest(&self.superseded, all).await

@@ -2,6 +2,7 @@
 
 mod health;
 mod receive;
+mod received;
 mod send;
 
 use std::sync::Arc;
@@ -23,13 +24,14 @@ pub(crate) fn routes() -> Router<Arc<Shared>> {
         .route("/v1/ack", post(receive::ack))
         .route("/healthz", get(health::healthz))
         .route("/readyz", get(health::readyz))
+        .route("/metrics", get(health::metrics))
         .route("/openapi.json", get(async || Json(Description::openapi())))
 }
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Waypost", description = "Durable, ordered delivery to a name. MCP is at /mcp and /sse."),
-    paths(send::send, receive::receive, receive::ack, health::healthz, health::readyz),
+    paths(send::send, receive::receive, receive::ack, health::healthz, health::readyz, health::metrics),
     modifiers(&Tokens),
     security(("token" = [])),
 )]

@@ -11,14 +11,15 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
-use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout, timeout_at};
 use utoipa::{IntoParams, ToSchema};
-use waypost_client::{Claim, Delivery, Error, Headers, HoldEnd, Lane, MessageId, Name, Seqs};
+use waypost_client::{Claim, Delivery, Error, HoldEnd, MessageId, Name, Seqs};
+use waypost_transport::budget::Permit;
 
+use super::received::Received;
 use crate::{
-    caller::Caller,
+    caller::{Caller, respond},
     cursor::{Cursor, acknowledge},
     hold::Hold,
     problem::Problem,
@@ -39,52 +40,6 @@ pub(super) struct Poll {
     ack: Option<String>,
     /// The most messages to return: 1 to 10,000; 100 by default.
     max: Option<u64>,
-}
-
-/// A stored message.
-#[derive(Serialize, ToSchema)]
-pub(super) struct Received {
-    /// The same on every delivery, like `bob:42`.
-    id: String,
-    /// Its position in the outbox.
-    seq: u64,
-    #[schema(value_type = String)]
-    from: Name,
-    #[schema(value_type = String)]
-    to: Name,
-    /// `normal`, or `control` for an operator's message.
-    lane: String,
-    /// Whether it may have been delivered before.
-    redelivered: bool,
-    /// When the relay took it.
-    #[schema(format = DateTime)]
-    sent_at: String,
-    #[schema(value_type = HashMap<String, String>)]
-    headers: Headers,
-    /// The body, if it is UTF-8.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    body: Option<String>,
-    /// The body, if it is not.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    body_base64: Option<String>,
-}
-
-impl From<&Delivery> for Received {
-    fn from(delivery: &Delivery) -> Self {
-        let body = str::from_utf8(delivery.body()).ok();
-        Self {
-            id: delivery.id().to_string(),
-            seq: delivery.seq(),
-            from: delivery.from().clone(),
-            to: delivery.to().clone(),
-            lane: delivery.lane().to_string(),
-            redelivered: delivery.redelivered(),
-            sent_at: humantime::format_rfc3339_millis(delivery.sent_at().into()).to_string(),
-            headers: delivery.headers(),
-            body_base64: body.is_none().then(|| STANDARD.encode(delivery.body())),
-            body: body.map(Into::into),
-        }
-    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -118,62 +73,71 @@ pub(super) async fn receive(
     if let Some(cursor) = ack.filter(|cursor| !cursor.is_empty()) {
         acknowledge(client, &Cursor::parse(&cursor, client.name()).map_err(Problem::invalid)?.seqs);
     }
-    let mut deliveries = Vec::new();
+    let mut answer = Answer { caller: &caller, messages: Vec::new(), memory: None, shortage: None };
     let gathered = caller.attend(async {
         let holding = in_time(caller.reader.hold(Claim::Takeover, Some(max)));
         let (mut hold, ()) = tokio::try_join!(holding, client.confirm_acks())?;
-        match gather(&mut hold, deadline, &mut deliveries).await {
+        match answer.gather(&mut hold, deadline).await {
             // What is sound goes out now, and the next poll reports the damage.
-            Err(Error::HoldEnded(HoldEnd::Damaged { .. })) if !deliveries.is_empty() => Ok(()),
+            Err(Error::HoldEnded(HoldEnd::Damaged { .. })) if !answer.messages.is_empty() => Ok(()),
             gathered => Ok(gathered?),
         }
     });
     gathered.await?;
-    if deliveries.is_empty() {
-        return Ok(StatusCode::NO_CONTENT.into_response());
-    }
-    let batch = batch(deliveries, client.name(), caller.outbound.room().bytes);
-    caller.respond(serde_json::to_vec(&batch).expect("it is all text and numbers"))
+    answer.finish()
 }
 
 async fn in_time<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     timeout(PATIENCE, work).await.unwrap_or(Err(Error::Unconfirmed))
 }
 
-async fn gather(hold: &mut Hold, deadline: Instant, deliveries: &mut Vec<Delivery>) -> Result<(), Error> {
-    in_time(hold.drain(|delivery| deliveries.push(delivery))).await?;
-    if deliveries.is_empty()
-        && Instant::now() < deadline
-        && let Ok(first) = timeout_at(deadline, hold.next()).await
-    {
-        deliveries.push(first?);
-        // A control message may have overtaken the one that it answers.
-        in_time(hold.drain(|delivery| deliveries.push(delivery))).await?;
-    }
-    Ok(())
+/// Each message takes its memory as it arrives, and the first that finds none ends the answer.
+struct Answer<'a> {
+    caller: &'a Caller,
+    messages: Vec<Received>,
+    memory: Option<Permit>,
+    shortage: Option<Problem>,
 }
 
-/// As many as are sure to fit `room` as JSON, control messages first; one at least.
-fn batch(mut deliveries: Vec<Delivery>, owner: &Name, mut room: u64) -> Batch {
-    deliveries.sort_by_key(|delivery| delivery.lane() != Lane::Control);
-    let mut messages = Vec::with_capacity(deliveries.len());
-    for message in deliveries.iter().map(Received::from) {
-        let texts = message.headers.iter().flat_map(|(name, value)| [name, value]);
-        let size = 400 + texts.chain(&message.body).chain(&message.body_base64).map(json_size).sum::<u64>();
-        if size > room && !messages.is_empty() {
-            break;
+impl Answer<'_> {
+    async fn gather(&mut self, hold: &mut Hold, deadline: Instant) -> Result<(), Error> {
+        in_time(hold.drain(|delivery| self.add(&delivery))).await?;
+        if self.messages.is_empty()
+            && self.shortage.is_none()
+            && Instant::now() < deadline
+            && let Ok(first) = timeout_at(deadline, hold.next()).await
+            && self.add(&first?)
+        {
+            // A control message may have overtaken the one that it answers.
+            in_time(hold.drain(|delivery| self.add(&delivery))).await?;
         }
-        room = room.saturating_sub(size);
-        messages.push(message);
+        Ok(())
     }
-    messages.sort_by_key(|message| message.seq);
-    let seqs = messages.iter().map(|message| message.seq..message.seq + 1).collect();
-    Batch { messages, cursor: Cursor { seqs, part: None }.spell(owner) }
-}
 
-fn json_size(text: impl AsRef<str>) -> u64 {
-    let escaped = text.as_ref().bytes().filter(|byte| matches!(byte, ..b' ' | b'"' | b'\\')).count();
-    (text.as_ref().len() + 5 * escaped + 4) as u64
+    fn add(&mut self, delivery: &Delivery) -> bool {
+        let message = Received::from(delivery);
+        match (self.caller.reserve(message.most_json()), &mut self.memory) {
+            (Ok(more), Some(memory)) => memory.merge(more),
+            (Ok(first), none) => *none = Some(first),
+            (Err(shortage), _) => {
+                self.shortage = Some(shortage);
+                return false;
+            }
+        }
+        self.messages.push(message);
+        true
+    }
+
+    fn finish(self) -> Result<Response, Problem> {
+        let Self { caller, mut messages, memory, shortage } = self;
+        let Some(memory) = memory else {
+            return shortage.map_or(Ok(StatusCode::NO_CONTENT.into_response()), Err);
+        };
+        messages.sort_by_key(|message| message.seq);
+        let seqs = messages.iter().map(|message| message.seq..message.seq + 1).collect();
+        let cursor = Cursor { seqs, part: None }.spell(caller.client.name());
+        Ok(respond(&Batch { messages, cursor }, memory))
+    }
 }
 
 /// What to acknowledge: one of the two.

@@ -1,6 +1,6 @@
 //! `POST /v1/messages`.
 
-use std::{collections::HashMap, error::Error};
+use std::{collections::HashMap, error::Error, time::Duration};
 
 use axum::{
     Json,
@@ -12,7 +12,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
-use waypost_client::{Client, Headers, Key, Message, Name, NotStored, Outcome, Refusal, SizeLimit};
+use waypost_client::{Client, Headers, Key, Message, Name, NotStored, Outcome, Refusal, SizeLimit, Timing};
 use waypost_transport::message::encode_headers;
 
 use crate::{caller::Caller, mcp::token_time, problem::Problem, recipient};
@@ -35,6 +35,14 @@ struct Outgoing {
     /// Text that travels beside the body.
     #[schema(value_type = Option<HashMap<String, String>>)]
     headers: Option<Headers>,
+    /// Like `5m`: it becomes a dead letter unless it is acknowledged by then.
+    #[serde(default, with = "humantime_serde")]
+    #[schema(value_type = Option<String>)]
+    ttl: Option<Duration>,
+    /// Like `30s`: it is not delivered until then.
+    #[serde(default, with = "humantime_serde")]
+    #[schema(value_type = Option<String>)]
+    delay: Option<Duration>,
 }
 
 /// What became of a message.
@@ -74,18 +82,28 @@ struct Letter {
     body: Vec<u8>,
     headers: Headers,
     key: Option<Key>,
+    timing: Timing,
 }
 
 impl Letter {
     fn parse(json: &[u8]) -> Result<Self, Box<dyn Error>> {
-        let Outgoing { to, body, body_base64, key, headers } = serde_json::from_slice(json)?;
+        let Outgoing { to, body, body_base64, key, headers, ttl, delay } = serde_json::from_slice(json)?;
         let body = match (body, body_base64) {
             (Some(text), None) => text.into_bytes(),
             (None, Some(text)) => STANDARD.decode(text).map_err(|error| format!("body_base64: {error}"))?,
             _ => return Err("give exactly one of `body` and `body_base64`".into()),
         };
+        if ttl.is_some_and(|ttl| ttl <= delay.unwrap_or_default()) {
+            return Err("with this ttl it would expire before it could be delivered".into());
+        }
         let mut headers = headers.unwrap_or_default();
-        Ok(Self { to: recipient::resolve(&to, &mut headers)?, body, headers, key })
+        Ok(Self {
+            to: recipient::resolve(&to, &mut headers)?,
+            body,
+            headers,
+            key,
+            timing: Timing { delay, ttl },
+        })
     }
 
     fn fits(&self, limit: SizeLimit) -> bool {
@@ -93,7 +111,8 @@ impl Letter {
     }
 
     fn message(&self) -> Message<'_> {
-        self.key.iter().cloned().fold(Message::new(&self.body).headers(&self.headers), Message::key)
+        let message = Message::new(&self.body).headers(&self.headers).timing(self.timing);
+        self.key.iter().cloned().fold(message, Message::key)
     }
 }
 

@@ -47,7 +47,7 @@ impl Agent {
         page: u64,
     ) -> Arc<Self> {
         let sealer = reader.sealer.clone();
-        let (client, feed) = (reader.client.clone(), Feed::start(reader, transport));
+        let (client, feed) = (reader.client.clone(), Feed::start(reader, transport, page));
         Arc::new(Self {
             client,
             sealer,

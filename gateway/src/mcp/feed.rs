@@ -10,7 +10,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_util::task::AbortOnDropHandle;
-use waypost_client::{Claim, Delivery, Error, HoldEnd};
+use waypost_client::{Claim, Delivery, Error, HoldEnd, Load};
 
 use super::{agent::Transport, page, tray::Tray};
 use crate::{
@@ -20,12 +20,19 @@ use crate::{
 
 /// How many messages a look for orders asks for. Orders come first, and the rest is wasted.
 const ORDERS_LIMIT: u64 = 16;
+/// One more than a page holds, which tells that there is more.
+const PAGE_LIMIT: u64 = page::MAX_MESSAGES as u64 + 1;
+/// What a tray that is kept between calls may hold. The ack window bounds it first, unless
+/// messages are settled from elsewhere.
+const KEPT: Load = Load::new(1000, 32 << 20);
 
 /// What a tool call wants in the tray.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Look {
     /// The operator's orders, if no other receiver would be displaced for them.
     Orders,
+    /// Likewise, and those that come while the call waits, however much mail comes first.
+    Watch,
     /// The hold, for a server that has just started.
     Start,
     /// All that is queued now.
@@ -50,8 +57,9 @@ impl Drop for Attending<'_> {
 }
 
 impl Feed {
-    pub(super) fn start(reader: Arc<Reader>, transport: Transport) -> Self {
-        let (tray, (asks, asked)) = (watch::Sender::default(), mpsc::channel(1));
+    pub(super) fn start(reader: Arc<Reader>, transport: Transport, page: u64) -> Self {
+        let capacity = if transport == Transport::Http { Load::new(PAGE_LIMIT, page) } else { KEPT };
+        let (tray, (asks, asked)) = (watch::Sender::new(Tray::new(capacity)), mpsc::channel(1));
         let feeder = Feeder { reader, transport, tray: tray.clone(), hold: None, stands_by: false };
         Self { tray, asks, _task: AbortOnDropHandle::new(tokio::spawn(feeder.run(asked))) }
     }
@@ -124,21 +132,25 @@ impl Feeder {
 
     async fn look(&mut self, look: Look) -> Result<(), Error> {
         let is_http = self.transport == Transport::Http;
-        let (claim, limit) = match look {
-            Look::Orders => (Claim::IfFree, ORDERS_LIMIT),
-            Look::Start | Look::Mail => (Claim::Takeover, page::MAX_MESSAGES as u64 + 1),
+        let (claim, limit, is_afresh) = match look {
+            Look::Orders => (Claim::IfFree, Some(ORDERS_LIMIT), false),
+            Look::Watch => (Claim::IfFree, None, is_http),
+            Look::Start => (Claim::Takeover, None, false),
+            // A new hold leaves out what has expired or was purged since it was delivered.
+            Look::Mail => (Claim::Takeover, Some(PAGE_LIMIT), is_http || self.tray.borrow().is_light()),
         };
-        // A new hold leaves out what has expired or was purged since it was delivered.
-        if look == Look::Mail && (is_http || self.tray.borrow().is_light()) {
-            self.hold = None;
-        }
+        self.hold.take_if(|_| is_afresh);
         let hold = match &mut self.hold {
             Some(hold) => hold,
             vacant => {
                 self.tray.send_modify(|tray| tray.empty(None));
-                vacant.insert(self.reader.hold(claim, is_http.then_some(limit)).await?)
+                vacant.insert(self.reader.hold(claim, limit.filter(|_| is_http)).await?)
             }
         };
-        hold.drain(|delivery| self.tray.send_modify(|tray| tray.add(delivery))).await
+        let add = |delivery| {
+            self.tray.send_modify(|tray| tray.add(delivery));
+            true
+        };
+        hold.drain(add).await
     }
 }

@@ -7,6 +7,7 @@ use waypost_client::{Client, Headers, Key, Message, Name, Outcome, Refusal, seal
 
 use super::{
     agent::{Agent, Failure},
+    feed::Look,
     tools,
 };
 use crate::recipient;
@@ -69,6 +70,7 @@ impl Agent {
 
     /// Waits until the rate allows another message. `false` if that is too late, or an order comes.
     async fn pace(&self, deadline: Instant) -> bool {
+        self.feed.look(Look::Watch).await.ok();
         let (wait, mut tray) = (token_time(&self.client).await, self.feed.tray.subscribe());
         Instant::now() + wait <= deadline
             && timeout(wait, tray.wait_for(|tray| !tray.orders.is_empty())).await.is_err()

@@ -6,8 +6,8 @@ use waypost_client::{Delivery, Error, Lane, Load, Seq, Seqs};
 
 use super::bell::Bell;
 
-/// The ack window bounds a tray first, unless messages are settled from elsewhere.
-const CAPACITY: Load = Load::new(1000, 32 << 20);
+/// Further ones are left for a later hold.
+const MAX_ORDERS: usize = 1000;
 /// Up to here, taking the hold afresh costs little.
 const LIGHT: u64 = 1 << 20;
 /// The sets below only refine marks and wakes, so past this they start over.
@@ -15,6 +15,8 @@ const MAX_RANGES: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Tray {
+    /// Of `mail`. The last message may overshoot the bytes.
+    capacity: Load,
     mail: BTreeMap<Seq, Delivery>,
     pub(super) orders: BTreeMap<Seq, Delivery>,
     /// Of `mail`.
@@ -35,6 +37,10 @@ pub(super) struct Tray {
 }
 
 impl Tray {
+    pub(super) fn new(capacity: Load) -> Self {
+        Self { capacity, ..Self::default() }
+    }
+
     pub(super) fn add(&mut self, delivery: Delivery) {
         let seq = delivery.seq();
         if self.settled.contains(&seq) {
@@ -49,7 +55,7 @@ impl Tray {
             if is_new {
                 self.bell.order_arrived();
             }
-            if (self.orders.len() as u64) < CAPACITY.count {
+            if self.orders.len() < MAX_ORDERS {
                 self.orders.insert(seq, delivery);
             }
             return;
@@ -60,7 +66,7 @@ impl Tray {
         if !delivery.redelivered() {
             self.unseen.insert(seq..seq + 1);
         }
-        self.overflowed |= !Load::new(self.mail.len() as u64 + 1, self.bytes).fits(CAPACITY);
+        self.overflowed |= !Load::new(self.mail.len() as u64 + 1, self.bytes).fits(self.capacity);
         if !self.overflowed {
             self.bytes += delivery.body().len() as u64;
             self.mail.insert(seq, delivery);

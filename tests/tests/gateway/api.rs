@@ -158,6 +158,19 @@ async fn plain_text_off_loopback_needs_a_proxy() {
 }
 
 #[tokio::test]
+async fn behind_a_proxy_the_metrics_need_a_viewers_token() {
+    let hub = Hub::start().await;
+    let proxied = GatewayOptions { behind_proxy: true, ..options(&hub.relay) };
+    let gateway = Gateway::start(hub.relay.node().clone(), proxied).unwrap();
+    let bob = Web { url: gateway.url(), ..hub.service("bob").await };
+    assert_eq!(problem(Web { token: String::new(), ..bob.clone() }.get("/metrics")).await.0, 401);
+    assert_eq!(problem(bob.get("/metrics")).await.0, 403);
+    let edit = PeerEdit { role: Some(waypost_client::Role::Viewer), ..PeerEdit::default() };
+    hub.relay.admin.edit_peer(&name("bob"), edit).await.unwrap();
+    assert!(bob.get("/metrics").send().await.unwrap().text().await.unwrap().ends_with("# EOF\n"));
+}
+
+#[tokio::test]
 async fn the_description_names_every_schema_it_refers_to_and_only_paths_that_exist() {
     let hub = Hub::start().await;
     let nobody = Web { token: String::new(), ..hub.service("bob").await };

@@ -72,7 +72,12 @@ async fn an_interrupt_ends_a_send_that_waits_for_its_rate_and_nothing_is_sent() 
         let throttle = Some(Throttle::Limited(Rate::new(1, 0.06).unwrap()));
         hub.relay.admin.edit_peer(&name("ada"), PeerEdit { throttle, ..PeerEdit::default() }).await.unwrap();
         ada.call("send", json!({ "to": "admin", "body": "1" })).await;
+        for _ in 0..30 {
+            hub.mail("ada", "noise").await;
+        }
         let paced = ada.begin("send", json!({ "to": "admin", "body": "2" })).await;
+        // The outcome is the same if the order comes first; this makes it likely to come second.
+        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
         give(&hub, "ada", Order::Interrupt, "").await;
         let result = text(&ada.response(paced).await);
         assert!(result.contains(r#"order="interrupt""#) && result.contains("rate_limited"), "{result}");

@@ -54,6 +54,33 @@ async fn both_lanes_come_sorted_and_a_cursor_settles_exactly_what_its_answer_car
 }
 
 #[tokio::test]
+async fn a_delayed_message_is_passed_by_later_ones_and_an_expired_one_never_comes() {
+    let hub = Hub::start().await;
+    let bob = hub.service("bob").await;
+    bob.send(json!({ "to": "bob", "body": "expired", "ttl": "1ms" })).await;
+    while hub.backlog("bob").await > 0 {}
+    let list = json!([{ "to": "bob", "body": "much later", "delay": "1h" }, { "to": "bob", "body": "soon", "delay": "200ms" }]);
+    bob.send(list).await;
+    assert_eq!(column(&bob.poll("wait=60s").await.1["messages"], "body"), json!(["soon"]));
+    assert_eq!(bob.send(json!({ "to": "bob", "body": "", "ttl": "1s", "delay": "2s" })).await.0, 400);
+}
+
+#[tokio::test]
+async fn an_answer_ends_where_the_peers_memory_does_and_one_message_of_any_size_fits() {
+    let hub = Hub::start_with(|settings| settings.gateway.max_request = waypost_actors::Size(4096)).await;
+    let bob = hub.service("bob").await;
+    for size in [2000, 2000, 50_000, 1] {
+        hub.mail("bob", "x".repeat(size)).await;
+    }
+    let (_, mut batch) = bob.poll("").await;
+    for seqs in [json!([1, 2]), json!([3]), json!([4])] {
+        assert_eq!(column(&batch["messages"], "seq"), seqs);
+        batch = bob.poll_after(&batch).await.1;
+    }
+    hub.until_all_is_given_back().await;
+}
+
+#[tokio::test]
 async fn a_cancelled_or_doubled_poll_loses_nothing_and_locks_nobody_out() {
     let hub = Hub::start().await;
     let bob = hub.service("bob").await;
