@@ -30,7 +30,6 @@ pub(crate) async fn answer(
     };
     let change = async |command| {
         let applied = directory::propose(site, DirectoryCommand::Access(name.clone(), command)).await?;
-        directory::revised(site)?;
         Ok::<_, Error>(if let Applied::Denied(denial) = applied { Err(denial) } else { Ok(()) })
     };
     let (outcome, response, deed) = match request {

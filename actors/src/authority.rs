@@ -13,6 +13,9 @@ use waypost_transport::{
     tls::{self, RELAY_NAME},
 };
 
+/// Starts the common name of a node. No peer's name has a space.
+const NODE: &str = "node ";
+
 /// A certificate and its key, as PEM.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Certified {
@@ -59,14 +62,19 @@ impl Authority {
         Ok(Self { issuer, certificate: own.certificate.clone(), fingerprint: Fingerprint::of(&der) })
     }
 
+    pub(crate) fn key(&self) -> PrivateKey {
+        PrivateKey(self.issuer.key().serialize_pem())
+    }
+
     pub(crate) fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
     }
 
     pub(crate) fn new_node(&self, name: &Name) -> Result<Certified, rcgen::Error> {
-        let mut params = params(&format!("node {name}"));
+        let mut params = params(&format!("{NODE}{name}"));
         params.subject_alt_names = vec![rcgen::SanType::DnsName(RELAY_NAME.try_into()?)];
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.extended_key_usages =
+            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         self.with_new_key(&params)
     }
 
@@ -107,10 +115,18 @@ impl RequestedKey {
     }
 }
 
+fn common_name(certificate: &CertificateDer) -> Option<String> {
+    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
+    Some(parsed.subject().iter_common_name().next()?.as_str().ok()?.into())
+}
+
 /// The peer that a verified certificate names.
 pub(crate) fn named_in(certificate: &CertificateDer) -> Option<Name> {
-    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
-    parsed.subject().iter_common_name().next()?.as_str().ok()?.parse().ok()
+    common_name(certificate)?.parse().ok()
+}
+
+pub(crate) fn names_a_node(certificate: &CertificateDer) -> bool {
+    common_name(certificate).is_some_and(|name| name.starts_with(NODE))
 }
 
 /// The epoch that a verified certificate was issued under. The administrator's has none.

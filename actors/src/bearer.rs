@@ -27,6 +27,10 @@ impl Gate {
         self.0.send_replace(Arc::downgrade(site));
     }
 
+    pub(crate) fn site(&self) -> Option<Arc<Site>> {
+        self.0.borrow().upgrade()
+    }
+
     pub(crate) fn revised(&self) {
         self.0.send_modify(|_| {});
     }

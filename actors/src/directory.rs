@@ -11,6 +11,7 @@ use tokio::{sync::oneshot, time::Instant};
 use waypost_storage::{
     Error,
     state::{Applied, Command, DirectoryCommand, Peer, Policy},
+    store::GroupId,
 };
 use waypost_transport::{
     Kind, Load, Name, Timestamp,
@@ -18,6 +19,8 @@ use waypost_transport::{
     bucket::Rate,
     budget::Permit,
     call::{CallId, Denial, DirectoryRequest, PAGE, Response},
+    cluster::ClusterRequest,
+    codec,
     ending::Ending,
     frame::RelayFrame,
     invite::Invite,
@@ -40,6 +43,7 @@ const SEEN_PRECISION: Duration = Duration::from_secs(60);
 
 pub(crate) enum ToDirectory {
     Call(Caller, CallId, DirectoryRequest),
+    Cluster(Caller, CallId, ClusterRequest),
     /// The fingerprints of an invite's secret and of a key. Answered with who was invited.
     Redeem(Fingerprint, Fingerprint, oneshot::Sender<Option<(Name, Epoch)>>),
     /// A peer's session ended.
@@ -54,7 +58,10 @@ pub(crate) struct Directory {
 
 impl Directory {
     pub(crate) fn new(site: Arc<Site>) -> Self {
-        Self { work: [removal::resume(site.clone()).boxed()].into_iter().collect(), site }
+        Self {
+            work: [follow(site.clone()).boxed(), removal::resume(site.clone()).boxed()].into_iter().collect(),
+            site,
+        }
     }
 }
 
@@ -67,13 +74,47 @@ impl Behavior for Directory {
     }
 
     fn advance(&mut self, cx: &mut Context, _: Instant) -> Result<Next, Fault> {
-        while let Poll::Ready(Some(())) = self.work.poll_next_unpin(cx)? {}
+        while let Poll::Ready(Some(outcome)) = self.work.poll_next_unpin(cx) {
+            // After a change of leader the caller's session has ended, and its client asks again.
+            outcome.or_else(|error| if matches!(error, Error::Deposed) { Ok(()) } else { Err(error) })?;
+        }
         Ok(Next::Wait(None))
     }
 }
 
 pub(crate) async fn propose(site: &Arc<Site>, command: DirectoryCommand) -> Result<Applied, Error> {
-    site.directory().apply(Command::Directory(command)).await
+    commit(site, Command::Directory(command)).await
+}
+
+/// Has the directory's leader apply a command, and returns when the nodes that are up have acted on
+/// it too. So whoever is told of a change finds it on any node.
+pub(crate) async fn commit(site: &Arc<Site>, command: Command) -> Result<Applied, Error> {
+    if tokio::time::timeout(5 * site.cluster.timeout, site.await_leader(GroupId::DIRECTORY)).await.is_err() {
+        return Ok(Applied::Denied(Denial::Unavailable));
+    }
+    let asked = site.ask_leader(GroupId::DIRECTORY, Errand::Commit, codec::encode(&command).into()).await;
+    let Ok((Finding::Committed(applied, index), _)) = asked else { return Err(Error::Deposed) };
+    if !matches!(command, Command::Directory(DirectoryCommand::Seen(.., None))) {
+        site.ask_all(Errand::CatchUp(index)).await;
+    }
+    Ok(applied)
+}
+
+async fn follow(site: Arc<Site>) -> Result<(), Error> {
+    let mut editions = site.editions.clone();
+    while editions.changed().await.is_ok() {
+        notice(&site)?;
+    }
+    Ok(())
+}
+
+/// Runs [`revised`] if the directory has changed since it last ran.
+pub(crate) fn notice(site: &Site) -> Result<(), Error> {
+    let (mut noticed, revision) = (site.noticed.lock(), site.editions.borrow().revision);
+    if std::mem::replace(&mut *noticed, revision) != revision {
+        revised(site)?;
+    }
+    Ok(())
 }
 
 /// Acts on a change to the directory. It runs on every node, and must be safe to repeat.
@@ -112,15 +153,20 @@ async fn serve(site: Arc<Site>, message: ToDirectory, permit: Permit) -> Result<
             }
             caller.answer(RelayFrame::Reply(id, outcome), permit);
         }
+        ToDirectory::Cluster(caller, id, request) => {
+            let outcome = crate::cluster::answer(&site, &caller.line, request).await?;
+            caller.answer(RelayFrame::Reply(id, outcome), permit);
+        }
         ToDirectory::Redeem(secret, key, reply) => {
             let at = Timestamp::now();
             // Anyone can ask, so only a good invite may cost a write.
             let mut invited = site.directory().read(|state| state.invited(secret, key, at))?;
-            if invited.is_some()
-                && let Applied::Redeemed(decided) =
-                    propose(&site, DirectoryCommand::Redeem { secret, key, at }).await?
-            {
+            if invited.is_some() {
+                let redeemed = propose(&site, DirectoryCommand::Redeem { secret, key, at }).await?;
+                let Applied::Redeemed(decided) = redeemed else { return Err(Error::Deposed) };
                 invited = decided;
+            } else if !site.is_current() {
+                return Err(Error::Deposed);
             }
             reply.send(invited).ok();
         }
@@ -145,11 +191,6 @@ async fn answer(
             Applied::Denied(denial) => Err(denial),
             _ => Ok(Response::Done),
         })
-    };
-    let revise = async |command| {
-        let outcome = change(command).await?;
-        revised(site)?;
-        Ok(outcome)
     };
     if let Some(name) = stranger(&request) {
         return Ok(Err(Denial::NotAPeer(name.clone())));
@@ -190,7 +231,7 @@ async fn answer(
             let recorded =
                 change(DirectoryCommand::Invite(name, secret.fingerprint(), Timestamp::now())).await?;
             let invite = Invite {
-                relays: grounds.advertised.clone(),
+                relays: site.cluster.addresses(),
                 authority: grounds.authority.fingerprint(),
                 secret,
             };
@@ -199,10 +240,10 @@ async fn answer(
         Edit(name, edit) if name == Name::admin() && edit.role.is_some_and(|role| role != Role::Operator) => {
             Ok(Err(Denial::Administrator))
         }
-        Edit(name, edit) => revise(DirectoryCommand::Edit(name, edit)).await,
+        Edit(name, edit) => change(DirectoryCommand::Edit(name, edit)).await,
         DirectoryRequest::WithDead(after) => Ok(crate::outbox::with_dead(site, after).await),
-        SetFlow(flow) => revise(DirectoryCommand::SetFlow(flow)).await,
-        SetThrottle(profile, throttle) => revise(DirectoryCommand::SetThrottle(profile, throttle)).await,
+        SetFlow(flow) => change(DirectoryCommand::SetFlow(flow)).await,
+        SetThrottle(profile, throttle) => change(DirectoryCommand::SetThrottle(profile, throttle)).await,
         Kick(name) if site.peer(&name)?.is_none() => Ok(Err(Denial::UnknownPeer(name))),
         Kick(name) => {
             let findings = site.ask_all(Errand::Kick(name, line.incarnation)).await;

@@ -4,22 +4,26 @@ use std::{
     fs::{File, TryLockError},
     io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use serde::{Deserialize, Serialize};
-use waypost_storage::FORMAT;
+use waypost_storage::{FORMAT, disk::RealDisk, log::LogOptions, store::StoreOptions};
 use waypost_transport::{
     Name,
+    cluster::{Member, NodeId},
     credentials::Credentials,
-    secret::{create_private_dir, load_private, save_private},
+    secret::{Fingerprint, create_private_dir, load_private, save_private},
 };
 
 use crate::{
-    StartError,
+    NodeOptions, StartError,
     authority::{Authority, Certified},
 };
 
 const IDENTITY: &str = "node.toml";
+const JOINING: &str = "join.toml";
+const OTHERS: &str = "cluster.toml";
 const DATA: &str = "data";
 
 #[derive(Deserialize)]
@@ -32,25 +36,62 @@ pub(crate) struct Identity {
     format: u32,
     pub(crate) name: Name,
     /// In every Raft group.
-    pub(crate) id: u32,
+    pub(crate) id: NodeId,
     /// Set once the store exists. From then on, an empty data directory is damage.
     pub(crate) has_data: bool,
+    /// Lets it tell the clients of its former run at once that their connections are gone.
+    pub(crate) seed: Fingerprint,
     pub(crate) authority: Certified,
     pub(crate) node: Certified,
     pub(crate) administrator: Certified,
 }
 
-impl Identity {
-    pub(crate) fn create(name: Option<Name>) -> Result<Self, rcgen::Error> {
-        let id = rand::random();
-        let name = name.unwrap_or_else(|| format!("node-{id:08x}").parse().expect("a name"));
-        let authority = Authority::create()?;
-        let signer = Authority::load(&authority)?;
-        let (node, administrator) = (signer.new_node(&name)?, signer.new_peer(&Name::admin())?);
-        Ok(Self { format: FORMAT, name, id, has_data: false, authority, node, administrator })
+/// The id and name of a node that has no identity yet. An invite that was used works again only for them.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Newcomer {
+    pub(crate) id: NodeId,
+    pub(crate) name: Name,
+}
+
+impl Newcomer {
+    pub(crate) fn new(name: Option<Name>) -> Self {
+        let unnamed = || format!("node-{:08x}", rand::random::<u32>()).parse().expect("a name");
+        Self { id: NodeId::random(), name: name.unwrap_or_else(unnamed) }
     }
 }
 
+impl Identity {
+    /// Under the authority of the cluster that it joins, or else a new one.
+    pub(crate) fn create(
+        Newcomer { id, name }: Newcomer,
+        authority: Option<Certified>,
+        seed: Fingerprint,
+    ) -> Result<Self, rcgen::Error> {
+        let authority = authority.map_or_else(Authority::create, Ok)?;
+        let signer = Authority::load(&authority)?;
+        let (node, administrator) = (signer.new_node(&name)?, signer.new_peer(&Name::admin())?);
+        Ok(Self { format: FORMAT, name, id, has_data: false, seed, authority, node, administrator })
+    }
+
+    pub(crate) fn credentials(&self, name: Name, own: &Certified, relays: Vec<String>) -> Credentials {
+        let Certified { certificate, key } = own.clone();
+        Credentials {
+            name,
+            relays,
+            authority: self.authority.certificate.clone(),
+            certificate,
+            key,
+            home: None,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Others {
+    nodes: Vec<Member>,
+}
+
+#[derive(Clone)]
 pub(crate) struct Home(pub(crate) PathBuf);
 
 fn unusable(path: &Path) -> impl Fn(io::Error) -> StartError {
@@ -95,6 +136,56 @@ impl Home {
 
     pub(crate) fn save(&self, identity: &Identity) -> Result<(), StartError> {
         save_private(&self.0, IDENTITY, identity).map_err(unusable(&self.identity_file()))?;
+        std::fs::remove_file(self.0.join(JOINING)).ok();
         create_private_dir(&self.data()).map_err(unusable(&self.data()))
+    }
+
+    fn load<T: serde::de::DeserializeOwned>(&self, file: &str) -> Result<Option<T>, StartError> {
+        match load_private(&self.0.join(file)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            loaded => loaded.map(Some).map_err(unusable(&self.0.join(file))),
+        }
+    }
+
+    /// Who asks to join: the same as in an earlier attempt, whose answer may have been lost.
+    pub(crate) fn newcomer(&self, name: Option<Name>) -> Result<Newcomer, StartError> {
+        let mut newcomer = self.load(JOINING)?.unwrap_or_else(|| Newcomer::new(None));
+        newcomer.name = name.unwrap_or(newcomer.name);
+        save_private(&self.0, JOINING, &newcomer).map_err(unusable(&self.0.join(JOINING)))?;
+        Ok(newcomer)
+    }
+
+    /// The cluster's other nodes.
+    pub(crate) fn others(&self) -> Result<Vec<Member>, StartError> {
+        Ok(self.load::<Others>(OTHERS)?.map(|others| others.nodes).unwrap_or_default())
+    }
+
+    pub(crate) fn save_others(&self, nodes: &[Member]) -> Result<(), StartError> {
+        save_private(&self.0, OTHERS, &Others { nodes: nodes.into() })
+            .map_err(unusable(&self.0.join(OTHERS)))?;
+        // Commands that are run with this home then work while this node is down.
+        let addresses: Vec<_> = nodes.iter().flat_map(|node| node.addresses.clone()).collect();
+        Ok(Credentials::remember_relays(&self.0, &addresses)?)
+    }
+
+    /// For a store that stands alone.
+    pub(crate) fn store_options(&self, identity: &Identity, options: &NodeOptions) -> StoreOptions {
+        let settings = &options.settings;
+        StoreOptions {
+            disk: options.disk.clone().unwrap_or_else(|| Arc::new(RealDisk(self.data()))),
+            index_dir: self.data().join("index"),
+            node_id: identity.id,
+            founds: false,
+            network: None,
+            election_timeout: settings.election_timeout,
+            log: LogOptions {
+                segment_bytes: settings.segment_bytes(),
+                cache_bytes: settings.memory.0 / 8,
+                create: !identity.has_data,
+                progress: options.progress.clone(),
+            },
+            checkpoint_bytes: settings.checkpoint.0,
+            index_cache_bytes: settings.index_cache.0,
+        }
     }
 }

@@ -3,11 +3,15 @@
 //! ```text
 //! node (rest-for-one)
 //! ├── log            the store: commit log, Raft groups, checkpoints
+//! ├── cluster        the other nodes, and where groups belong
 //! ├── directory      peers, invites, pauses and rates
-//! ├── shard/1..8     gathers commands into Raft entries
-//! │   └── outbox/<name>      admits and delivers; started on demand, stopped when idle
+//! ├── group/0..8     follows one Raft group; while this node leads it:
+//! │   └── shard/1..8     gathers commands into Raft entries
+//! │       └── outbox/<name>      admits and delivers; started on demand, stopped when idle
 //! ├── sessions
-//! │   └── session/<peer>     one per connection
+//! │   ├── session/<peer>     one per connection
+//! │   ├── guest/<peer>       stands in for a session on another node
+//! │   └── node/<name>        a connection from another node
 //! └── listener       started last, stopped first
 //! ```
 //!
@@ -26,6 +30,7 @@ mod access;
 mod authority;
 mod bearer;
 mod census;
+mod cluster;
 mod directory;
 mod errand;
 mod expiry;
@@ -36,6 +41,7 @@ mod line;
 mod listener;
 mod mailbox;
 mod node;
+mod opener;
 mod outbox;
 mod removal;
 mod restarts;
@@ -51,6 +57,7 @@ mod supervisor;
 
 pub use bearer::{Bearer, TokenError};
 pub use census::ActorHandle;
+pub use cluster::{LostShard, Recovery, recover};
 pub use gateway_settings::GatewaySettings;
 pub use node::{Failure, Node, NodeOptions, StartError};
 pub use settings::{InvalidSetting, ProfileSettings, Settings, Size};

@@ -40,6 +40,8 @@ pub(crate) struct Line {
     /// The peer that the credential names or, for the administrator, acts as.
     pub(crate) name: Name,
     pub(crate) incarnation: Incarnation,
+    /// Whether the client is connected to another node, for whose session this one stands in.
+    pub(crate) is_guest: bool,
     pub(crate) mailbox: Mailbox<ToSession>,
     /// Kept up to date by the directory.
     pub(crate) rights: Mutex<Rights>,

@@ -17,11 +17,13 @@ use waypost_transport::{
 
 use crate::{
     access::check_epoch,
-    authority::{RequestedKey, epoch_in, named_in},
+    authority::{RequestedKey, epoch_in, named_in, names_a_node},
+    cluster,
     directory::ToDirectory,
     mailbox::Fault,
     session::{Greeted, Session},
     site::Site,
+    supervisor::FAREWELL,
 };
 
 /// The most connections that have yet to say who they are. Past half of it, a client must first
@@ -91,10 +93,22 @@ impl Listener {
         let chain =
             connection.peer_identity().and_then(|identity| identity.downcast::<Vec<CertificateDer>>().ok());
         let epoch = chain.as_ref().and_then(|chain| epoch_in(chain.first()?)).unwrap_or_default();
+        let is_node = chain.as_ref().and_then(|chain| chain.first()).is_some_and(names_a_node);
         let certified = chain.and_then(|chain| named_in(chain.first()?));
         let mut link = Link::accept(connection).await?;
         let Arrival { head, permit, .. } = link.control.inlet.next().await?;
         match head {
+            Hello::Node(from, to) if is_node => {
+                cluster::host(&self.site, self.sessions.clone(), link, from, to).await?
+            }
+            Hello::Node(..) => return Err(denied("only a node may connect as one")),
+            _ if self.site.cluster.is_leaving() => {
+                return Err(Hangup::Local(Ending::Shutdown, FAREWELL.into()));
+            }
+            Hello::Join(secret, member) => {
+                link.control.outlet.say(&cluster::admit(&self.site, secret, member).await?).await?;
+                link.connection.closed().await;
+            }
             Hello::Session { incarnation, acting_as } => {
                 let certified = certified.ok_or_else(|| denied("a session needs a certificate"))?;
                 let name = acting_as.unwrap_or_else(|| certified.clone());
@@ -115,7 +129,13 @@ impl Listener {
                 if certified != Name::admin() {
                     check_epoch(&name, record.as_ref().map(|(peer, _)| peer), epoch, known)?;
                 }
-                let record = record.ok_or_else(|| denied(format!("no peer is named {name}")))?;
+                let record = record.ok_or_else(|| match self.site.is_current() {
+                    true => denied(format!("no peer is named {name}")),
+                    false => Hangup::Local(
+                        Ending::Stranded,
+                        format!("this node has no quorum, and has not heard of {name}"),
+                    ),
+                })?;
                 Session::spawn(
                     &self.site,
                     self.sessions.clone(),

@@ -10,14 +10,12 @@ use std::{
 use quinn::ServerConfig;
 use ractor::{Actor, ActorCell};
 use tokio::sync::SetOnce;
-use waypost_storage::{
-    disk::{Disk, RealDisk},
-    log::{LogOptions, Progress},
-    store::StoreOptions,
-};
+use waypost_storage::{disk::Disk, log::Progress};
 use waypost_transport::{
     Name,
+    cluster::{Joined, Member},
     credentials::{Credentials, CredentialsError},
+    invite::Invite,
     quic::{self, UdpSocket},
     secret::Fingerprint,
     tls,
@@ -25,9 +23,11 @@ use waypost_transport::{
 
 use crate::{
     ActorHandle, Bearer, InvalidSetting, Settings, TokenError, Usage,
-    authority::Authority,
-    home::{Home, Identity},
+    authority::{Authority, Certified},
+    cluster,
+    home::{Home, Identity, Newcomer},
     listener::MAX_GREETINGS,
+    opener::Opener,
     site::{Grounds, Pools},
     supervisor::{Supervisor, Tree},
 };
@@ -43,6 +43,8 @@ pub struct NodeOptions {
     pub advertise: Vec<String>,
     /// Its name, which it remembers from its first start.
     pub name: Option<Name>,
+    /// An invite to the cluster that it joins at its first start. Without one it founds its own.
+    pub join: Option<Invite>,
     /// Its limits.
     pub settings: Settings,
     /// Tells how far recovery has come.
@@ -61,11 +63,17 @@ impl NodeOptions {
             listen: (Ipv4Addr::LOCALHOST, 7460).into(),
             advertise: Vec::new(),
             name: None,
+            join: None,
             settings: Settings::default(),
             progress: Progress::default(),
             socket: None,
             disk: None,
         }
+    }
+
+    /// Whether a node has been made in its home.
+    pub fn has_node(&self) -> bool {
+        Home(self.home.clone()).identity_file().exists()
     }
 
     /// Checks what can be checked without the home or the network.
@@ -96,6 +104,15 @@ pub enum StartError {
     /// The home belongs to a node of another name.
     #[error("this home belongs to the node {0}, and a node keeps its name")]
     Renamed(Name),
+    /// The cluster did not take the node.
+    #[error("cannot join the cluster: {0}")]
+    Join(String),
+    /// The home belongs to a node of another cluster than the invite's.
+    #[error("{} belongs to a node of another cluster than the invite's: give the new node an empty home", .0.display())]
+    OtherCluster(PathBuf),
+    /// There is nothing to recover.
+    #[error("no node has run on the home {}", .0.display())]
+    NoNode(PathBuf),
     /// The address cannot be bound.
     #[error("cannot listen on UDP {0}: {1}")]
     Listen(SocketAddr, io::Error),
@@ -123,6 +140,9 @@ pub enum Failure {
     /// Its actors kept failing.
     #[error("the node gave up after ten restarts within a minute; the last cause: {0}")]
     Restarts(String),
+    /// It is no longer a member.
+    #[error("this node was removed from its cluster: to add it again, join with an empty home")]
+    Removed,
     /// Its storage did not close cleanly. The next start recovers it.
     #[error(transparent)]
     Storage(waypost_storage::Error),
@@ -139,93 +159,103 @@ pub struct Node {
 }
 
 impl Node {
-    /// Recovers what the home holds, and returns once the node takes messages.
+    /// Recovers what the home holds, and returns once the node takes messages. A member of a cluster
+    /// returns after a few seconds even without a majority, which may be waiting for it.
     pub async fn start(options: NodeOptions) -> Result<Self, StartError> {
-        let NodeOptions { home, listen, advertise, name, settings, progress, socket, disk } = options;
+        let NodeOptions { listen, name, settings, .. } = options.clone();
         settings.check()?;
         name.iter().try_for_each(|name| Name::peer(name.as_str()).map(drop))?;
         // Nothing is made or changed until the home and the port are known to be free.
-        let home = Home(home);
+        let home = Home(options.home.clone());
         let early_lock = home.0.exists().then(|| home.lock()).transpose()?;
         let unbound = |error| StartError::Listen(listen, error);
-        let socket = socket.map_or_else(|| quic::bind(listen), Ok).map_err(unbound)?;
+        let socket = options.socket.clone().map_or_else(|| quic::bind(listen), Ok).map_err(unbound)?;
         let address = socket.local_addr().map_err(unbound)?;
-        let advertised = advertised(address, advertise)?;
+        let advertised = advertised(address, options.advertise.clone())?;
         let lock = early_lock.map_or_else(|| home.lock(), Ok)?;
 
         let unsound = |error: &dyn std::error::Error| {
             StartError::Home(home.identity_file(), io::Error::other(error.to_string()))
         };
-        let mut identity = match home.identity()? {
-            Some(known) if name.as_ref().is_some_and(|name| *name != known.name) => {
+        let known = home.identity()?;
+        let seed = known.as_ref().map_or_else(|| Fingerprint(rand::random()), |known| known.seed);
+        let endpoint = quic::endpoint(socket, seed).map_err(unbound)?;
+        let is_joining = known.is_none() && options.join.is_some();
+        let identity = match (known, &options.join) {
+            (Some(known), _) if name.as_ref().is_some_and(|name| *name != known.name) => {
                 return Err(StartError::Renamed(known.name));
             }
-            Some(known) => known,
-            None => Identity::create(name).map_err(|error| unsound(&error))?,
+            (Some(known), _) => known,
+            (None, None) => {
+                Identity::create(Newcomer::new(name), None, seed).map_err(|error| unsound(&error))?
+            }
+            (None, Some(invite)) => {
+                let newcomer = home.newcomer(name)?;
+                let own =
+                    Member { id: newcomer.id, name: newcomer.name.clone(), addresses: advertised.clone() };
+                let Joined { authority, key, members } = cluster::join(&endpoint, invite, own).await?;
+                home.save_others(&members)?;
+                let authority = Certified { certificate: authority, key };
+                Identity::create(newcomer, Some(authority), seed).map_err(|error| unsound(&error))?
+            }
         };
         let authority = Authority::load(&identity.authority).map_err(|error| unsound(&error))?;
+        if options.join.as_ref().is_some_and(|invite| invite.authority != authority.fingerprint()) {
+            return Err(StartError::OtherCluster(home.0));
+        }
         let crypto = tls::server(&authority.certificate, &identity.node.certificate, &identity.node.key);
         let mut config = ServerConfig::with_crypto(Arc::new(crypto.map_err(|error| unsound(&error))?));
         config.max_incoming(MAX_GREETINGS).incoming_buffer_size(16 << 10);
-        let endpoint =
-            quic::endpoint(socket, Fingerprint::of(identity.node.key.0.as_bytes())).map_err(unbound)?;
+        let as_node = identity.credentials(identity.name.clone(), &identity.node, Vec::new());
+        let tls = Arc::new(tls::client(&as_node, tls::VERSIONS).map_err(|error| unsound(&error))?);
         endpoint.set_server_config(Some(config.clone()));
-        if !identity.has_data {
-            home.save(&identity)?;
-        }
 
-        let log = LogOptions {
-            segment_bytes: settings.segment_bytes(),
-            cache_bytes: settings.memory.0 / 8,
-            create: !identity.has_data,
-            progress,
-        };
-        let store = StoreOptions {
-            disk: disk.unwrap_or_else(|| Arc::new(RealDisk(home.data()))),
-            index_dir: home.data().join("index"),
-            node_id: identity.id.into(),
-            log,
-            checkpoint_bytes: settings.checkpoint.0,
-            index_cache_bytes: settings.index_cache.0,
-        };
-        let admin = Credentials {
-            name: Name::admin(),
-            relays: vec![reachable(address).to_string()],
-            authority: authority.certificate.clone(),
-            certificate: identity.administrator.certificate.clone(),
-            key: identity.administrator.key.clone(),
-        };
-        let (pools, census, roster) = (Pools::new(&settings), Default::default(), Default::default());
+        let admin = identity.credentials(
+            Name::admin(),
+            &identity.administrator,
+            vec![reachable(address).to_string()],
+        );
+        let (name, store) = (identity.name.clone(), home.store_options(&identity, &options));
         let grounds = Arc::new(Grounds {
-            name: identity.name.clone(),
+            name: name.clone(),
+            pools: Pools::new(&settings),
             settings,
             authority,
-            advertised,
-            census,
-            roster,
-            pools,
+            home: home.clone(),
+            census: Default::default(),
+            roster: Default::default(),
             gate: Default::default(),
         });
-        let mut tree = Tree::new(grounds.clone(), store, endpoint, config, lock);
+        let opener = Opener { identity, advertised, store, endpoint, tls };
+        let mut tree = Tree::new(grounds.clone(), opener, config, lock);
         let prepared = async {
-            tree.open_store().await?;
-            if !std::mem::replace(&mut identity.has_data, true) {
-                home.save(&identity)?;
-            }
+            let site = tree.open_store().await?;
             // Not rewritten needlessly: the disk may be full.
-            if Credentials::load(&home.0).ok().as_ref() != Some(&admin) {
+            if Credentials::load(&home.0).ok().map(|saved| Credentials { home: None, ..saved }).as_ref()
+                != Some(&admin)
+            {
                 admin.save(&home.0)?;
             }
-            Ok(())
+            Ok(site)
         };
-        if let Err(error) = prepared.await {
-            tree.stop_children(0).await.ok();
-            return Err(error);
-        }
+        let site = match prepared.await {
+            Ok(site) => site,
+            Err(error) => {
+                tree.stop_children(0).await.ok();
+                return Err(error);
+            }
+        };
         let outcome = tree.outcome.clone();
         let (root, _) =
             Actor::spawn(None, Supervisor, tree).await.expect("with the store open, starting cannot fail");
-        Ok(Self { root: root.get_cell(), grounds, outcome, name: identity.name, address, admin })
+        let node = Self { root: root.get_cell(), grounds, outcome, name, address, admin };
+        let patience = site.cluster.timeout * if is_joining || site.cluster.is_alone() { 50 } else { 4 };
+        tokio::select! {
+            () = site.until(|| site.is_ready()) => {}
+            () = tokio::time::sleep(patience) => tracing::warn!("a majority of the cluster is not up yet"),
+            _ = node.outcome.wait() => {}
+        }
+        Ok(node)
     }
 
     /// The address that it listens on.
@@ -255,7 +285,7 @@ impl Node {
 
     /// Whether it takes messages for every outbox.
     pub fn is_ready(&self) -> bool {
-        !self.outcome.initialized()
+        self.grounds.gate.site().is_some_and(|site| site.is_ready())
     }
 
     /// Its metrics, as OpenMetrics text for Prometheus.
@@ -276,7 +306,7 @@ impl Node {
         }
     }
 
-    /// Closes every connection and then the store. Clients resend what was unanswered.
+    /// Hands over what it leads, closes every connection and then the store. Clients resend what was unanswered.
     pub async fn shutdown(&self) -> Result<(), Failure> {
         self.root.stop(None);
         self.outcome.wait().await.clone()

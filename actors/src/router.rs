@@ -47,8 +47,8 @@ impl Router {
     }
 
     /// The outboxes of its predecessor ended with it.
-    pub(crate) fn set_shard(&self, id: GroupId, shard: Mailbox<Submission>) {
-        *self.routes[id.index()].lock() = Route { shard: Some(shard), ..Route::default() };
+    pub(crate) fn set_shard(&self, id: GroupId, shard: Option<Mailbox<Submission>>) {
+        *self.routes[id.index()].lock() = Route { shard, ..Route::default() };
     }
 
     pub(crate) fn tell_directory(&self, message: ToDirectory, permit: Permit) {
@@ -108,7 +108,11 @@ impl Site {
         };
         let revision = self.revision();
         let Some(record) = self.peer(name)? else { return Ok(Some(permit)) };
-        let shard = route.shard.clone().expect("shards start before sessions");
+        let Some(shard) = route.shard.clone() else {
+            // The node has just stopped leading. Dropping the message tells whoever waits for an answer.
+            drop(message());
+            return Ok(None);
+        };
         let place = Placement { backoff, ..self.grounds.under(shard.cell(), format!("outbox/{name}")) };
         let outbox = mailbox::spawn(place, |own| {
             Outbox::new(self.clone(), name.clone(), own.clone(), shard, record, revision)

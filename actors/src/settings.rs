@@ -85,6 +85,10 @@ pub struct Settings {
     /// The pause after a first failed attempt. It doubles with each further one.
     #[serde(with = "humantime_serde")]
     pub backoff: Duration,
+    /// A node that is silent for 1.5 to 2 times this long loses its leadership. It must be well above
+    /// the round trip between nodes, and the same on all.
+    #[serde(with = "humantime_serde")]
+    pub election_timeout: Duration,
     /// For peers of the service profile.
     pub service: ProfileSettings,
     /// For agents.
@@ -149,8 +153,9 @@ impl Default for Settings {
             outbox_idle: Duration::from_secs(5),
             attempts: 5,
             backoff: Duration::from_secs(1),
-            service: profile(16_384, [10, 15, 30, 2]),
-            agent: profile(200, [10, 15, 30, 2]),
+            election_timeout: Duration::from_millis(600),
+            service: profile(16_384, [10, 15, 30, 1]),
+            agent: profile(200, [10, 15, 30, 1]),
             device: profile(16, [30, 60, 300, 25]),
             gateway: Default::default(),
         }
@@ -214,6 +219,7 @@ impl Settings {
         time("outbox_idle", self.outbox_idle, instant, "")?;
         count("attempts", self.attempts.into(), 1)?;
         time("backoff", self.backoff, Duration::ZERO, "")?;
+        time("election_timeout", self.election_timeout, 100 * instant, "")?;
         for kind in [Profile::Service, Profile::Agent, Profile::Device] {
             let (profile, key) = (self.profile(kind), |name| format!("{kind}.{name}"));
             count(&key("window_messages"), profile.window_messages, 1)?;

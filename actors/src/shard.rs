@@ -4,6 +4,7 @@ use std::{
     collections::VecDeque,
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
@@ -14,7 +15,7 @@ use waypost_storage::{
     state::{Command, Proposal},
     store::{Group, Ticket},
 };
-use waypost_transport::budget::Permit;
+use waypost_transport::{Load, budget::Permit};
 
 use crate::{
     expiry::Expiry,
@@ -28,6 +29,8 @@ const ENTRIES_IN_FLIGHT: usize = 2;
 /// An entry takes no further command past either of these.
 const ENTRY_COMMANDS: usize = 1024;
 const ENTRY_BYTES: u64 = 4 << 20;
+/// What a shard takes in a second while a follower that catches up would otherwise never do so.
+const PACED: Load = Load::new(5000, 8 << 20);
 
 pub(crate) struct Submission {
     pub(crate) command: Command,
@@ -45,6 +48,9 @@ pub(crate) struct Shard {
     proposing: Option<(BoxFuture<'static, Result<Ticket, Error>>, Returns)>,
     in_flight: VecDeque<(Ticket, Returns)>,
     expiry: Expiry,
+    /// No entry begins before this.
+    paced: Option<Instant>,
+    is_deposed: bool,
 }
 
 impl Shard {
@@ -55,10 +61,12 @@ impl Shard {
             gathered: VecDeque::new(),
             proposing: None,
             in_flight: VecDeque::new(),
+            paced: None,
+            is_deposed: false,
         }
     }
 
-    fn begin_entry(&mut self) {
+    fn begin_entry(&mut self, now: Instant) {
         let (mut commands, mut bodies, mut returns, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0);
         while commands.len() < ENTRY_COMMANDS
             && bytes < ENTRY_BYTES
@@ -69,6 +77,8 @@ impl Shard {
             bodies.extend(body);
             returns.push((outbox, sequel, permit));
         }
+        let pause = bytes as f64 / PACED.bytes as f64 + commands.len() as f64 / PACED.count as f64;
+        self.paced = self.group.is_outrunning().then(|| now + Duration::from_secs_f64(pause));
         let group = self.group.clone();
         self.proposing =
             Some((async move { group.propose(Proposal::new(commands, bodies)).await }.boxed(), returns));
@@ -83,7 +93,25 @@ impl Behavior for Shard {
         Ok(())
     }
 
-    fn advance(&mut self, cx: &mut Context, _: Instant) -> Result<Next, Fault> {
+    fn advance(&mut self, cx: &mut Context, now: Instant) -> Result<Next, Fault> {
+        match self.work(cx, now) {
+            // Its outboxes stop with it, and their clients ask whoever leads next.
+            Err(Error::Deposed) => {
+                (self.is_deposed, self.proposing) = (true, None);
+                self.in_flight.clear();
+                Ok(Next::Stop)
+            }
+            outcome => Ok(Next::Wait(outcome?)),
+        }
+    }
+}
+
+impl Shard {
+    /// Returns when to look again.
+    fn work(&mut self, cx: &mut Context, now: Instant) -> Result<Option<Instant>, Error> {
+        if self.is_deposed {
+            return Err(Error::Deposed);
+        }
         loop {
             while let Some((ticket, _)) = self.in_flight.front_mut()
                 && let Poll::Ready(results) = ticket.poll_unpin(cx)?
@@ -98,14 +126,17 @@ impl Behavior for Shard {
                 && !self.gathered.is_empty()
                 && self.in_flight.len() < ENTRIES_IN_FLIGHT
             {
-                self.begin_entry();
+                if self.paced.is_some_and(|until| now < until) {
+                    return Ok(self.paced);
+                }
+                self.begin_entry(now);
             }
-            let Some((mut proposing, returns)) = self.proposing.take() else { return Ok(Next::Wait(None)) };
+            let Some((mut proposing, returns)) = self.proposing.take() else { return Ok(None) };
             match proposing.poll_unpin(cx)? {
                 Poll::Ready(ticket) => self.in_flight.push_back((ticket, returns)),
                 Poll::Pending => {
                     self.proposing = Some((proposing, returns));
-                    return Ok(Next::Wait(None));
+                    return Ok(None);
                 }
             }
         }

@@ -11,16 +11,17 @@ use std::{
 
 use parking_lot::Mutex;
 use ractor::ActorCell;
+use tokio::sync::watch;
 use waypost_storage::{
     Error,
     state::{Peer, Policy},
-    store::{Group, GroupId, Store},
+    store::{Edition, Group, GroupId, Store},
 };
 use waypost_transport::{Kind, Load, Name, budget::Budget};
 
 use crate::{
-    Settings, authority::Authority, bearer::Gate, census::Census, mailbox::Placement, roster::Roster,
-    router::Router,
+    Settings, authority::Authority, bearer::Gate, census::Census, cluster::Cluster, home::Home,
+    mailbox::Placement, roster::Roster, router::Router,
 };
 
 /// What outlives every restart within a node.
@@ -29,8 +30,7 @@ pub(crate) struct Grounds {
     pub(crate) name: Name,
     pub(crate) settings: Settings,
     pub(crate) authority: Authority,
-    /// The addresses that invites carry.
-    pub(crate) advertised: Vec<String>,
+    pub(crate) home: Home,
     pub(crate) census: Census,
     pub(crate) roster: Roster,
     pub(crate) pools: Pools,
@@ -91,6 +91,10 @@ pub(crate) struct Site {
     pub(crate) grounds: Arc<Grounds>,
     pub(crate) store: Store,
     pub(crate) router: Router,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) editions: watch::Receiver<Edition>,
+    /// The revision of the directory that the node last acted on.
+    pub(crate) noticed: Mutex<u64>,
     /// Counts the changes to the directory that outboxes must notice.
     revision: AtomicU64,
     /// Outboxes whose senders wait for room in the node's budget.
@@ -98,9 +102,12 @@ pub(crate) struct Site {
 }
 
 impl Site {
-    pub(crate) fn new(grounds: Arc<Grounds>, store: Store) -> Self {
+    pub(crate) fn new(grounds: Arc<Grounds>, store: Store, cluster: Arc<Cluster>) -> Self {
         Self {
             grounds,
+            cluster,
+            editions: store.group(GroupId::DIRECTORY).editions(),
+            noticed: Mutex::default(),
             store,
             router: Router::default(),
             revision: AtomicU64::new(0),

@@ -3,7 +3,7 @@
 use std::{fs::File, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::pending};
-use quinn::{Endpoint, ServerConfig};
+use quinn::ServerConfig;
 use ractor::{Actor, ActorCell, ActorRef, SupervisionEvent};
 use tokio::{
     sync::SetOnce,
@@ -11,45 +11,45 @@ use tokio::{
 };
 use waypost_storage::{
     Error,
-    state::{Applied, Command, DirectoryCommand},
-    store::{GroupId, Store, StoreOptions},
+    state::{Applied, Command},
+    store::GroupId,
 };
-use waypost_transport::{
-    Name, Timestamp,
-    ending::Ending,
-    peer::{Profile, Role},
-};
+use waypost_transport::{Timestamp, ending::Ending};
 
 use crate::{
-    Failure,
-    directory::{self, Directory},
+    Failure, StartError, cluster,
+    directory::Directory,
     listener::Listener,
     mailbox::{self, Fault, Job},
+    opener::Opener,
     restarts::Restarts,
-    shard::Shard,
     site::{Grounds, Site},
 };
 
+pub(crate) const FAREWELL: &str = "the relay is stopping";
 const SWEEP_EVERY: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Child {
     Log,
+    Cluster,
     Directory,
-    Shard(GroupId),
+    Group(GroupId),
     Sessions,
     Listener,
 }
 
 fn children() -> impl Iterator<Item = Child> {
-    let shards = GroupId::all().skip(1).map(Child::Shard);
-    [Child::Log, Child::Directory].into_iter().chain(shards).chain([Child::Sessions, Child::Listener])
+    let groups = GroupId::all().map(Child::Group);
+    [Child::Log, Child::Cluster, Child::Directory]
+        .into_iter()
+        .chain(groups)
+        .chain([Child::Sessions, Child::Listener])
 }
 
 pub(crate) struct Tree {
     grounds: Arc<Grounds>,
-    store: StoreOptions,
-    endpoint: Endpoint,
+    opener: Opener,
     config: ServerConfig,
     /// Set when the tree has ended.
     pub(crate) outcome: Arc<SetOnce<Result<(), Failure>>>,
@@ -63,59 +63,43 @@ pub(crate) struct Tree {
 }
 
 impl Tree {
-    pub(crate) fn new(
-        grounds: Arc<Grounds>,
-        store: StoreOptions,
-        endpoint: Endpoint,
-        config: ServerConfig,
-        lock: File,
-    ) -> Self {
+    pub(crate) fn new(grounds: Arc<Grounds>, opener: Opener, config: ServerConfig, lock: File) -> Self {
         let (outcome, site, running, restarts, failure) = Default::default();
-        Self { grounds, store, endpoint, config, outcome, _lock: lock, site, running, restarts, failure }
+        Self { grounds, opener, config, outcome, _lock: lock, site, running, restarts, failure }
     }
 
-    pub(crate) async fn open_store(&mut self) -> Result<Arc<Site>, Error> {
+    pub(crate) async fn open_store(&mut self) -> Result<Arc<Site>, StartError> {
         if let Some(site) = &self.site {
             return Ok(site.clone());
         }
-        let (store, _) = Store::open(self.store.clone()).await?;
-        self.store.log.create = false;
-        let site = self.site.insert(Arc::new(Site::new(self.grounds.clone(), store))).clone();
+        let site = self.opener.open(&self.grounds).await?;
         *site.observer().site.lock() = Arc::downgrade(&site);
         self.grounds.gate.open(&site);
-        if site.peer(&Name::admin())?.is_none() {
-            directory::propose(
-                &site,
-                DirectoryCommand::Add(vec![Name::admin()], Profile::Service, Role::Operator),
-            )
-            .await?;
-        }
-        Ok(site)
+        Ok(self.site.insert(site).clone())
     }
 
-    async fn start_children(&mut self, root: &ActorCell) -> Result<(), Error> {
+    async fn start_children(&mut self, root: &ActorCell) -> Result<(), StartError> {
         let site = self.open_store().await?;
         let under = |path: &str| site.grounds.under(root.clone(), path);
         for child in children().skip(self.running.len()) {
             let cell = match child {
-                Child::Log => mailbox::spawn(under("log"), |_| Job(keep(site.store.clone()).boxed())).cell(),
+                Child::Log => mailbox::spawn(under("log"), |_| Job(keep(site.clone()).boxed())).cell(),
+                Child::Cluster => {
+                    mailbox::spawn(under("cluster"), |_| Job(cluster::run(site.clone()).boxed())).cell()
+                }
                 Child::Directory => {
                     let directory = mailbox::spawn(under("directory"), |_| Directory::new(site.clone()));
                     site.router.set_directory(directory.clone());
                     directory.cell()
                 }
-                Child::Shard(id) => {
-                    let group = site.store.group(id).clone();
-                    let shard = mailbox::spawn(under(&format!("shard/{}", id.index())), |_| {
-                        Shard::new(site.clone(), group)
-                    });
-                    site.router.set_shard(id, shard.clone());
-                    site.resume_replies(id);
-                    shard.cell()
+                Child::Group(id) => {
+                    let place = under(&format!("group/{}", id.index()));
+                    mailbox::spawn(place, |own| Job(cluster::pilot(site.clone(), id, own.cell()).boxed()))
+                        .cell()
                 }
                 Child::Sessions => mailbox::spawn(under("sessions"), |_| Job(pending().boxed())).cell(),
                 Child::Listener => {
-                    let (endpoint, config) = (self.endpoint.clone(), self.config.clone());
+                    let (endpoint, config) = (self.opener.endpoint.clone(), self.config.clone());
                     let sessions = self.running.last().expect("sessions start first").clone();
                     let listener = Listener { site: site.clone(), endpoint, config, sessions };
                     mailbox::spawn(under("listener"), |_| Job(listener.run().boxed())).cell()
@@ -151,18 +135,22 @@ impl Tree {
 }
 
 /// The log actor's work: upkeep, and forgetting what is too old.
-async fn keep(store: Store) -> Fault {
+async fn keep(site: Arc<Site>) -> Fault {
     let sweep = async {
         loop {
             sleep(SWEEP_EVERY).await;
             for id in GroupId::all() {
-                while store.group(id).apply(Command::Sweep(Timestamp::now())).await? != Applied::Swept(true) {
+                while site.leads(id) {
+                    match site.store.group(id).apply(Command::Sweep(Timestamp::now())).await {
+                        Ok(Applied::Swept(true)) | Err(Error::Deposed) => break,
+                        swept => swept.map(drop)?,
+                    }
                 }
             }
         }
     };
     tokio::select! {
-        error = store.maintain() => error.into(),
+        error = site.store.maintain() => error.into(),
         Err::<(), Error>(error) = sweep => error.into(),
     }
 }
@@ -198,6 +186,11 @@ impl Actor for Supervisor {
                 .find(|(_, running)| **running == cell)
                 .map(|(found, _)| found)
         {
+            if tree.site.as_ref().is_some_and(|site| site.cluster.is_removed()) {
+                tree.failure = Some(Failure::Removed);
+                myself.stop(None);
+                return Ok(());
+            }
             tracing::error!(?child, %cause, "restarting");
             // A shard or the directory may be the first to notice that the store has failed.
             let place =
@@ -212,13 +205,17 @@ impl Actor for Supervisor {
 
     async fn post_stop(&self, _: ActorRef<Self::Msg>, tree: &mut Option<Tree>) -> Result<(), Fault> {
         let Some(mut tree) = tree.take() else { return Ok(()) };
-        const FAREWELL: &str = "the relay is stopping";
-        tree.endpoint.set_server_config(None);
         tree.grounds.roster.lines(None).iter().for_each(|line| line.end(Ending::Shutdown, FAREWELL));
-        tree.endpoint.close((Ending::Shutdown as u32).into(), FAREWELL.as_bytes());
+        if let Some(site) =
+            tree.site.as_ref().filter(|site| tree.failure.is_none() && !site.store.has_failed())
+        {
+            cluster::hand_over(site).await;
+        }
+        tree.opener.endpoint.set_server_config(None);
+        tree.opener.endpoint.close((Ending::Shutdown as u32).into(), FAREWELL.as_bytes());
         let closed = tree.stop_children(0).await.map_err(Failure::Storage);
         // Long enough to tell the clients that can be reached, and bounded for those that cannot.
-        tokio::time::timeout(Duration::from_secs(1), tree.endpoint.wait_idle()).await.ok();
+        tokio::time::timeout(Duration::from_secs(1), tree.opener.endpoint.wait_idle()).await.ok();
         let (outcome, failure) = (tree.outcome.clone(), tree.failure.take());
         drop(tree);
         outcome.set(failure.map_or(closed, Err)).ok();

@@ -51,7 +51,7 @@ enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
-    /// Stream messages through a temporary node, kill it midway, and count what arrives
+    /// Stream messages through three temporary nodes, kill the leader midway, and count what arrives
     Demo,
     /// Add, inspect and change peers
     #[command(subcommand)]
@@ -60,6 +60,9 @@ enum Command {
     Grant(grant::Args),
     /// Take a grant back, or withhold what a peer's profile allows
     Ungrant(grant::Args),
+    /// Add, inspect and remove nodes
+    #[command(subcommand)]
+    Cluster(crate::cluster::Command),
     /// Trade an invite for credentials, and store them in the home
     Login(login::Args),
     /// Send a message, or one for each line
@@ -149,6 +152,7 @@ impl Command {
             Self::Peer(command) => peer::run(command, context).await,
             Self::Grant(args) => grant::run(args, true, context).await,
             Self::Ungrant(args) => grant::run(args, false, context).await,
+            Self::Cluster(command) => crate::cluster::run(command, context).await,
             Self::Login(args) => login::run(args, context).await,
             Self::Send(args) => send::run(args, context).await,
             Self::Request(args) => crate::request::request(args, context).await,
@@ -194,7 +198,7 @@ fn execute(Invocation { command, context, log_format }: Invocation) -> Result<()
 }
 
 fn start_logging(format: LogFormat) -> Result<()> {
-    let directives = std::env::var(LOG_FILTER).unwrap_or_else(|_| "warn,waypost=info".into());
+    let directives = std::env::var(LOG_FILTER).unwrap_or_else(|_| "warn,waypost=info,openraft=off".into());
     let filter = EnvFilter::try_new(&directives)
         .map_err(|error| exit::Exit::Usage.because(format!("{LOG_FILTER}={directives}: {error}")))?;
     let logger = tracing_subscriber::fmt()

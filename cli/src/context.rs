@@ -67,7 +67,11 @@ impl Context {
     }
 
     pub(crate) fn options(&self) -> Options {
-        Options { acting_as: self.acting_as.clone(), ..Options::default() }
+        Options {
+            acting_as: self.acting_as.clone(),
+            learns_relays: self.relay.is_empty(),
+            ..Options::default()
+        }
     }
 
     /// Makes one attempt to connect or, given `patience`, keeps trying for that long. The client

@@ -1,20 +1,21 @@
-//! `waypost demo`: numbered messages through a real node that is killed midway.
+//! `waypost demo`: numbered messages through three real nodes, whose leader is killed midway.
 
 use std::{
     path::Path,
-    process::Stdio,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context as _, Result, ensure};
 use serde::Serialize;
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::{Child, Command},
-};
 use waypost_client::{Client, Credentials, Name, Options, Outcome, Profile, ReceiveOptions, Role};
 
-use crate::{context::Context, recv::Inbox, signals::Signals, terminal::note};
+use crate::{
+    context::Context,
+    local::{NodeProcess, Processes},
+    recv::Inbox,
+    signals::Signals,
+    terminal::note,
+};
 
 const MESSAGES: usize = 200_000;
 
@@ -22,10 +23,10 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
     context.refuse_client_options("demo")?;
     let mut signals = Signals::catch()?;
     let home = tempfile::Builder::new().prefix("waypost-demo-").tempdir().context("cannot make a home")?;
-    let mut node = NodeProcess { home: home.path(), address: "127.0.0.1:0".into(), child: None };
+    let mut cluster = Processes::default();
     let began = Instant::now();
-    let tally = signals.unless_stopped(perform(&mut node)).await;
-    node.kill().await?;
+    let tally = signals.unless_stopped(perform(&mut cluster, home.path())).await;
+    cluster.kill().await?;
     let tally = tally.context("the demo was interrupted")??;
     note(format_args!("done in {:.1?}", began.elapsed()));
 
@@ -39,12 +40,21 @@ pub(crate) async fn run(context: &Context) -> Result<()> {
     reported
 }
 
-async fn perform(node: &mut NodeProcess<'_>) -> Result<Tally> {
-    node.start().await?;
-    note(format_args!("started a node on {}, in {}", node.address, node.home.display()));
-    let admin = Client::connect(Credentials::load(node.home)?).await?;
+async fn perform(cluster: &mut Processes, dir: &Path) -> Result<Tally> {
+    for name in ["n1", "n2", "n3"] {
+        cluster.add(NodeProcess::new(&std::env::current_exe()?, dir, name)).await?;
+        note(format_args!("started {name}, in {}", dir.join(name).display()));
+    }
+    cluster.settled().await?;
+    let admin = cluster.admin().await?;
     let (alice, bob) = (enrol(&admin, "alice").await?, enrol(&admin, "bob").await?);
+    let leader = admin.leader_of(&bob.name).await?;
     admin.close().await?;
+    let leader = cluster.nodes.iter_mut().find(|node| Some(&*node.name) == leader.as_ref().map(Name::as_str));
+    let node = leader.context("bob's outbox has no leader")?;
+    let connect = |peer| Client::connect(Credentials { relays: vec![node.address.clone()], ..peer });
+    let (alice, bob) = (connect(alice).await?, connect(bob).await?);
+    note(format_args!("alice and bob are connected to {}, which leads bob's outbox", node.name));
 
     note(format_args!("alice sends {MESSAGES} numbered messages to bob"));
     let mut inbox = Inbox::open(&bob, ReceiveOptions::default(), None).await?.context("bob has no inbox")?;
@@ -57,24 +67,21 @@ async fn perform(node: &mut NodeProcess<'_>) -> Result<Tally> {
     Ok(Tally::of(stored, &numbers))
 }
 
-async fn enrol(admin: &Client, name: &str) -> Result<Client> {
+async fn enrol(admin: &Client, name: &str) -> Result<Credentials> {
     let name: Name = name.parse()?;
     admin.add_peers(std::slice::from_ref(&name), Profile::Service, Role::Member).await?;
-    let credentials = waypost_client::enrol(&admin.invite(&name).await?, &Options::default()).await?;
-    Ok(Client::connect(credentials).await?)
+    Ok(waypost_client::enrol(&admin.invite(&name).await?, &Options::default()).await?)
 }
 
 /// Returns how many messages the relay said it had stored.
-async fn send(alice: &Client, to: &Name, node: &mut NodeProcess<'_>) -> Result<usize> {
+async fn send(alice: &Client, to: &Name, node: &mut NodeProcess) -> Result<usize> {
     let mut queued = Vec::with_capacity(MESSAGES);
     for number in 0..MESSAGES {
         queued.push(alice.send(to, &number.to_string()).await);
         if number == MESSAGES / 2 {
             node.kill().await?;
             let unconfirmed = queued.iter().filter(|pending| pending.outcome().is_none()).count();
-            note(format_args!("killed the node with SIGKILL, with {unconfirmed} sends unconfirmed"));
-            node.start().await?;
-            note("started it again");
+            note(format_args!("killed {} with SIGKILL, with {unconfirmed} sends unconfirmed", node.name));
         }
     }
     let mut stored = 0;
@@ -120,35 +127,6 @@ impl Tally {
     fn is_right(&self) -> bool {
         [self.stored, self.received] == [self.sent; 2]
             && [self.lost, self.repeated, self.out_of_order] == [0; 3]
-    }
-}
-
-/// This program as a node, on the same address at every start.
-struct NodeProcess<'a> {
-    home: &'a Path,
-    address: String,
-    child: Option<Child>,
-}
-
-impl NodeProcess<'_> {
-    async fn start(&mut self) -> Result<()> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(["serve", "--tethered", "--listen", &self.address, "--home"]).arg(self.home);
-        // The user's own settings are for another node.
-        command.env_clear().env("WAYPOST_LOG", "error").stdin(Stdio::piped()).stdout(Stdio::piped());
-        let child = self.child.insert(command.spawn().context("cannot start a node")?);
-        let mut lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
-        let ready = lines.next_line().await?.unwrap_or_default();
-        self.address = ready.strip_prefix("ready ").context("the node did not start")?.into();
-        Ok(())
-    }
-
-    async fn kill(&mut self) -> Result<()> {
-        if let Some(child) = &mut self.child {
-            child.kill().await.context("cannot kill the node")?;
-        }
-        self.child = None;
-        Ok(())
     }
 }
 

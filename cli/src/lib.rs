@@ -2,6 +2,7 @@
 
 mod ack;
 pub mod bench;
+mod cluster;
 mod command;
 mod completions;
 mod context;
@@ -11,6 +12,7 @@ mod demo;
 mod exit;
 mod grant;
 mod inspect;
+pub mod local;
 mod login;
 mod mcp;
 mod notices;

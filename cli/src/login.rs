@@ -25,16 +25,21 @@ pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
     if context.acting_as.is_some() {
         return Err(Exit::Usage.because("--as means nothing to `login`: the invite names the peer"));
     }
-    let text = match args.invite.strip_prefix('@') {
-        Some(path) => File::open(path).and_then(read).with_context(|| format!("cannot read {path}"))?,
-        None if args.invite == "-" => read(io::stdin()).context("cannot read standard input")?,
-        None => args.invite,
-    };
-    let (invite, home) = (context.redirect(text.parse::<Invite>()?), context.home()?);
+    let (invite, home) = (context.redirect(invite(&args.invite)?), context.home()?);
     let Credentials { name, .. } = waypost_client::login(&home, &invite, &context.options()).await?;
     crate::sealed::furnish(&home, &name, context.connect(None)).await;
     let home = home.display().to_string();
     context.report(json!({ "name": name, "home": home }), format!("logged in as {name}, in {home}")).await
+}
+
+/// Takes an invite, `@FILE` or `-`.
+pub(crate) fn invite(given: &str) -> Result<Invite> {
+    let text = match given.strip_prefix('@') {
+        Some(path) => File::open(path).and_then(read).with_context(|| format!("cannot read {path}"))?,
+        None if given == "-" => read(io::stdin()).context("cannot read standard input")?,
+        None => given.into(),
+    };
+    Ok(text.parse()?)
 }
 
 fn read(source: impl Read) -> io::Result<String> {

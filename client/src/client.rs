@@ -13,7 +13,6 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce, broadcast};
 use waypost_transport::{
     frame::{Hello, Incarnation, Welcome},
-    quic::Link,
     reply, tls,
 };
 
@@ -21,9 +20,10 @@ use crate::{
     Credentials, Error, Event, Name, Options, SizeLimit, Traffic,
     asking::Awaited,
     calls::Calls,
-    dial::{CONNECT_TIMEOUT, Dialer},
+    dial::{CONNECT_TIMEOUT, Dialer, Greeted},
     driver,
     receiving::Receiving,
+    relays::Relays,
     sending::Sending,
 };
 
@@ -123,13 +123,13 @@ impl Client {
         Ok(Self::spawn(credentials.name, options, dialer, None))
     }
 
-    fn spawn(own: Name, options: Options, dialer: Dialer, greeted: Option<(Link, Welcome)>) -> Self {
+    fn spawn(own: Name, options: Options, dialer: Dialer, greeted: Option<Greeted<Welcome>>) -> Self {
         let Hello::Session { incarnation, .. } = dialer.hello else {
             unreachable!("a client opens a session")
         };
         let events = broadcast::Sender::new(64);
         let mut sending = Sending::new(&options, events.clone());
-        if let Some((_, welcome)) = &greeted {
+        if let Some(Greeted { answer: welcome, .. }) = &greeted {
             sending.connected(welcome.size_limit);
         }
         let name = options.acting_as.unwrap_or(own);
@@ -206,7 +206,7 @@ impl std::fmt::Debug for Client {
 fn dialer(credentials: &Credentials, options: &Options) -> Result<Dialer, Error> {
     Ok(Dialer {
         network: options.network.clone(),
-        relays: credentials.relays.clone(),
+        relays: Relays::of(credentials, options.learns_relays),
         tls: Arc::new(tls::client(credentials, tls::VERSIONS)?),
         hello: Hello::Session { incarnation: Incarnation::random(), acting_as: options.acting_as.clone() },
     })

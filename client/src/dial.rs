@@ -22,7 +22,7 @@ use waypost_transport::{
     tls::RELAY_NAME,
 };
 
-use crate::Error;
+use crate::{Error, relays::Relays};
 
 /// How long an attempt may take until a relay has said otherwise.
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -54,49 +54,82 @@ impl Network {
 /// Knows where a relay is and how to greet it.
 pub(crate) struct Dialer {
     pub(crate) network: Network,
-    pub(crate) relays: Vec<String>,
+    pub(crate) relays: Relays,
     pub(crate) tls: Arc<QuicClientConfig>,
     pub(crate) hello: Hello,
 }
 
+/// A relay's answer to a greeting.
+pub(crate) struct Greeted<A> {
+    pub(crate) link: Link,
+    pub(crate) answer: A,
+    /// The address, as it was dialled.
+    pub(crate) relay: String,
+}
+
+/// How long a node may be silent before another is tried.
+pub(crate) fn patience(connection: &Connection) -> Duration {
+    (4 * connection.rtt()).max(Duration::from_millis(500))
+}
+
 impl Dialer {
     /// Greets the first address that completes a handshake, and returns its answer.
-    pub(crate) async fn dial<A: DeserializeOwned>(&self, limit: Duration) -> Result<(Link, A), Error> {
-        let mut failure = None;
+    pub(crate) async fn dial<A: DeserializeOwned>(&self, limit: Duration) -> Result<Greeted<A>, Error> {
+        self.dial_among(self.relays.all(), limit).await
+    }
+
+    pub(crate) async fn dial_among<A: DeserializeOwned>(
+        &self,
+        mut relays: Vec<String>,
+        limit: Duration,
+    ) -> Result<Greeted<A>, Error> {
+        let (mut failure, tried) = (None, relays.join(", "));
         let attempt = async {
             loop {
-                let connection = self.race(&mut failure).await?;
-                match self.greet(connection).await {
+                let (relay, connection) = self.race(&relays, &mut failure).await?;
+                let (patience, has_others) = (8 * patience(&connection), relays.len() > 1);
+                let greeted = tokio::select! {
+                    greeted = self.greet(connection) => greeted,
+                    () = sleep(patience), if has_others => Err(Hangup::restart(format!("{relay} does not answer"))),
+                };
+                match greeted {
+                    Ok((link, answer)) => return Some(Ok(Greeted { link, answer, relay })),
                     // A reset that follows the relay's refusal closely wipes out its reason.
                     Err(reset @ Hangup::Lost(ConnectionError::Reset)) => failure = Some(reset.into()),
-                    greeted => return Some(greeted.map_err(Error::from)),
+                    Err(hangup) => match hangup.into() {
+                        // One that is stopping or cut off says nothing of the others.
+                        error @ Error::Link(_) if has_others => {
+                            relays.retain(|other| *other != relay);
+                            self.relays.demote(&relay);
+                            failure = Some(error);
+                        }
+                        error => return Some(Err(error)),
+                    },
                 }
             }
         };
         match timeout(limit, attempt).await {
             Ok(Some(greeted)) => greeted,
-            _ => Err(failure
-                .unwrap_or_else(|| Error::Unreachable { relays: self.relays.join(", "), waited: limit })),
+            _ => Err(failure.unwrap_or(Error::Unreachable { relays: tried, waited: limit })),
         }
     }
 
     /// An address that says what is wrong explains more than a silent one, so `failure` keeps it.
-    async fn race(&self, failure: &mut Option<Error>) -> Option<Connection> {
-        let mut attempts: FuturesUnordered<_> =
-            self.relays.iter().zip(0..).map(|(relay, place)| self.reach(relay, STAGGER * place)).collect();
-        while let Some(attempt) = attempts.next().await {
-            match attempt {
-                Ok(connection) => return Some(connection),
-                Err(error) => *failure = Some(error),
+    async fn race(&self, relays: &[String], failure: &mut Option<Error>) -> Option<(String, Connection)> {
+        let (mut untried, mut attempts) = (relays.iter(), FuturesUnordered::new());
+        loop {
+            attempts.extend(untried.next().map(|relay| async move { (relay, self.reach(relay).await) }));
+            tokio::select! {
+                attempt = attempts.next() => match attempt? {
+                    (relay, Ok(connection)) => return Some((relay.clone(), connection)),
+                    (_, Err(error)) => *failure = Some(error),
+                },
+                () = sleep(STAGGER), if untried.len() > 0 => {}
             }
         }
-        None
     }
 
-    async fn reach(&self, relay: &str, delay: Duration) -> Result<Connection, Error> {
-        if !delay.is_zero() {
-            sleep(delay).await;
-        }
+    async fn reach(&self, relay: &str) -> Result<Connection, Error> {
         let unusable = |error: &dyn std::error::Error| Error::Link(format!("{relay:?}: {error}"));
         let addresses = tokio::net::lookup_host(relay).await.map_err(|error| unusable(&error))?;
         let handshake = |address| {

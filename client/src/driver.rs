@@ -25,7 +25,8 @@ use waypost_transport::{
 use crate::{
     Error, Event,
     client::Shared,
-    dial::{CONNECT_TIMEOUT, Dialer, hang_up},
+    dial::{CONNECT_TIMEOUT, Dialer, Greeted, hang_up, patience},
+    relays::Relays,
 };
 
 /// How long a client without a timeout keeps trying once it is closed.
@@ -36,7 +37,7 @@ const SETTLED: Duration = Duration::from_secs(1);
 pub(crate) async fn run(
     shared: Arc<Shared>,
     dialer: Dialer,
-    greeted: Option<(Link, Welcome)>,
+    greeted: Option<Greeted<Welcome>>,
     limit: Option<Duration>,
 ) {
     let mut driver = Driver { shared, alarm: Alarm::default(), closing_since: None, stop: Error::Closed };
@@ -66,7 +67,7 @@ impl Driver {
     async fn keep_session(
         &mut self,
         dialer: &Dialer,
-        mut greeted: Option<(Link, Welcome)>,
+        mut greeted: Option<Greeted<Welcome>>,
         own_limit: Option<Duration>,
     ) -> Result<(), Error> {
         let pauses = ExponentialBuilder::new()
@@ -81,10 +82,11 @@ impl Driver {
                 None => self.offline(dialer.dial(own_limit.unwrap_or(relay_limit))).await?,
             };
             let error = match attempt {
-                Ok((link, welcome)) => {
+                Ok(session) => {
                     let began = Instant::now();
-                    relay_limit = welcome.connect;
-                    let lost = self.online(link, welcome).await?;
+                    relay_limit = session.answer.connect;
+                    let lost;
+                    (lost, greeted) = self.online(dialer, session).await?;
                     if began.elapsed() >= SETTLED {
                         backoff = pauses.build();
                     }
@@ -97,7 +99,9 @@ impl Driver {
             }
             tracing::debug!(%error, "no session; trying again");
             self.shared.events.send(Event::Disconnected(error)).ok();
-            self.offline(sleep(backoff.next().unwrap_or_default())).await?;
+            if greeted.is_none() {
+                self.offline(sleep(backoff.next().unwrap_or_default())).await?;
+            }
         }
     }
 
@@ -112,17 +116,47 @@ impl Driver {
         .await
     }
 
-    /// Runs a session and returns why it was lost. Fails when the client has closed.
-    async fn online(&mut self, link: Link, welcome: Welcome) -> Result<Error, Error> {
+    /// Runs a session and returns why it was lost, with the next if another node has answered
+    /// meanwhile. Fails when the client has closed.
+    async fn online(
+        &mut self,
+        dialer: &Dialer,
+        Greeted { link, answer: welcome, relay }: Greeted<Welcome>,
+    ) -> Result<(Error, Option<Greeted<Welcome>>), Error> {
         let shared = self.shared.clone();
-        let mut session = Session::begin(&shared, link, welcome);
+        let mut session = Session::begin(&shared, link, welcome, &dialer.relays);
+        let others = || dialer.relays.all().into_iter().filter(|other| *other != relay).collect();
+        let (mut rescue, mut rescued) = (None, None);
         let ended = poll_fn(|cx| {
             shared.driver.register(cx.waker());
             let now = Instant::now();
-            let due = match session.advance(cx, now) {
+            let mut due = match session.advance(cx, now) {
                 Ok(due) => due,
                 Err(hangup) => return Poll::Ready(Ok(hangup)),
             };
+            // A silent node is given up only once another has answered.
+            match session.suspect_from() {
+                Some(from) if now >= from => {
+                    let dial = || async {
+                        loop {
+                            match dialer.dial_among(others(), welcome.connect).await {
+                                Ok(greeted) => break greeted,
+                                Err(_) => sleep(SETTLED).await,
+                            }
+                        }
+                    };
+                    if let Poll::Ready(greeted) =
+                        rescue.get_or_insert_with(|| Box::pin(dial())).as_mut().poll(cx)
+                    {
+                        rescued = Some(greeted);
+                        return Poll::Ready(Ok(Hangup::Local(
+                            Ending::Replaced,
+                            format!("{relay} has fallen silent"),
+                        )));
+                    }
+                }
+                from => (rescue, due) = (None, from.map_or(due, |from| from.min(due))),
+            }
             let progressed = session.link.data.outlet.stall().progressed();
             self.keep_time(cx, now, progressed, Some(due))?;
             Poll::Pending
@@ -135,7 +169,10 @@ impl Driver {
             Ok(hangup) => hangup.close(&session.link.connection),
             Err(_) => hang_up(&session.link.connection).await,
         }
-        ended.map(Error::from)
+        if !matches!(&ended, Ok(Hangup::Lost(error)) if Ending::Restart.caused(error)) {
+            dialer.relays.demote(&relay);
+        }
+        ended.map(|hangup| (hangup.into(), rescued))
     }
 
     fn keep_time(
@@ -170,6 +207,9 @@ struct Session<'a> {
     shared: &'a Arc<Shared>,
     link: Link,
     welcome: Welcome,
+    relays: &'a Relays,
+    /// How long the node may be silent, if there is another to try.
+    patience: Option<Duration>,
     /// Messages handed to QUIC that the relay has not yet received, by lane.
     in_flight: [Budget; 2],
     /// When the control stream last had something to say.
@@ -177,7 +217,7 @@ struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    fn begin(shared: &'a Arc<Shared>, mut link: Link, welcome: Welcome) -> Self {
+    fn begin(shared: &'a Arc<Shared>, mut link: Link, welcome: Welcome, relays: &'a Relays) -> Self {
         // The relay's limit may have been higher when it stored what it now delivers.
         let largest = |lane| max_payload(SizeLimit::CEILING, lane);
         link.data.inlet.set_limits(shared.receiving.lock().connected(welcome.window), largest(Lane::Normal));
@@ -186,7 +226,23 @@ impl<'a> Session<'a> {
         shared.awaited.lock().connected(welcome.window);
         shared.events.send(Event::Connected).ok();
         let in_flight = [Budget::new(DATA_IN_FLIGHT.part(128)), Budget::new(DATA_IN_FLIGHT)];
-        Self { shared, link, welcome, in_flight, spoke: Instant::now() }
+        let patience = relays.are_several().then(|| patience(&link.connection));
+        Self { shared, link, welcome, relays, patience, in_flight, spoke: Instant::now() }
+    }
+
+    /// When the node will have left the control stream unanswered for too long.
+    fn suspect_from(&mut self) -> Option<Instant> {
+        let (known, since) = (self.patience?, self.link.control.outlet.stall().waiting_since()?);
+        if since.elapsed() >= known / 2 {
+            self.patience = Some(patience(&self.link.connection));
+        }
+        self.patience.map(|patience| since + patience)
+    }
+
+    /// With sends outstanding and another node to try, it looks sooner whether this one is there.
+    fn heartbeat(&self) -> Duration {
+        let hurried = self.patience.filter(|_| !self.shared.sending.lock().is_empty());
+        hurried.map_or(self.welcome.heartbeat, |patience| self.welcome.heartbeat.min(patience))
     }
 
     /// Reads and writes all that can be, and returns when to look again.
@@ -197,7 +253,8 @@ impl<'a> Session<'a> {
             }
         }
         let sent = Lane::BOTH.map(|lane| self.transmit(cx, lane)).contains(&true);
-        let acks_due = self.speak(now, sent || self.shared.is_closing());
+        let heartbeat = self.heartbeat();
+        let acks_due = self.speak(now, heartbeat, sent || self.shared.is_closing());
         self.link.control.outlet.flush(cx)?;
         self.link.data.outlet.flush(cx)?;
 
@@ -208,7 +265,7 @@ impl<'a> Session<'a> {
             let detail = format!("the relay has received nothing for {:?}", self.welcome.stall);
             return Err(Hangup::Local(Ending::Stalled, detail));
         }
-        Ok([acks_due, stalls].into_iter().flatten().fold(self.spoke + self.welcome.heartbeat, Instant::min))
+        Ok([acks_due, stalls].into_iter().flatten().fold(self.spoke + heartbeat, Instant::min))
     }
 
     fn dispatch(
@@ -235,6 +292,10 @@ impl<'a> Session<'a> {
                     self.shared.awaited.lock().arrived(now, &run, &payload);
                 }
                 receiving.lock().with_hold(turn, |hold| hold.arrived(self.shared, run, payload, permit));
+            }
+            RelayFrame::Relays(relays) => {
+                self.relays.learn(relays);
+                self.patience = self.relays.are_several().then(|| patience(&self.link.connection));
             }
             RelayFrame::Acked => {
                 receiving.lock().acks.confirm_oldest();
@@ -275,10 +336,10 @@ impl<'a> Session<'a> {
     }
 
     /// Queues control frames, and returns when waiting acknowledgements are due.
-    fn speak(&mut self, now: Instant, hurry: bool) -> Option<Instant> {
+    fn speak(&mut self, now: Instant, heartbeat: Duration, hurry: bool) -> Option<Instant> {
         let (mut receiving, mut calls) = (self.shared.receiving.lock(), self.shared.calls.lock());
         let mut awaited = self.shared.awaited.lock();
-        let heartbeat = |spoke| (now >= spoke + self.welcome.heartbeat).then_some(ClientFrame::Ping);
+        let heartbeat = |spoke| (now >= spoke + heartbeat).then_some(ClientFrame::Ping);
         while let Some(frame) = receiving
             .next_frame(now, hurry)
             .or_else(|| calls.next_frame())

@@ -28,6 +28,7 @@ pub mod actor;
 mod asking;
 mod calls;
 mod client;
+mod cluster;
 mod dead;
 mod dial;
 mod driver;
@@ -37,6 +38,7 @@ pub mod inspect;
 mod login;
 mod options;
 mod receiving;
+mod relays;
 mod requests;
 #[cfg(feature = "sealed")]
 pub mod sealed;
@@ -61,6 +63,7 @@ pub use waypost_transport::{
     access::{Glob, Grant, Rule, Rules},
     bucket::Rate,
     call::{Denial, Receipt},
+    cluster::{ClusterStatus, Duty, NodeStatus},
     credentials::{Credentials, CredentialsError},
     dead::{Death, Reason},
     frame::{Claim, HoldEnd},

@@ -14,7 +14,8 @@ use waypost_transport::{
 
 use crate::{
     Error, Options,
-    dial::{CONNECT_TIMEOUT, Dialer, hang_up},
+    dial::{CONNECT_TIMEOUT, Dialer, Greeted, hang_up},
+    relays::Relays,
 };
 
 /// Holds the key of a login that has not finished. A used invite works again only with that key.
@@ -46,7 +47,7 @@ pub async fn login(home: impl AsRef<Path>, invite: &Invite, options: &Options) -
     let credentials = redeem(invite, unfinished.map_err(unusable)?.key, options).await?;
     credentials.save(home).map_err(|error| Error::Home(error.to_string()))?;
     std::fs::remove_file(home.join(UNFINISHED)).map_err(unusable)?;
-    Ok(credentials)
+    Ok(Credentials { home: Some(home.into()), ..credentials })
 }
 
 /// Redeems `invite` and keeps nothing on disk.
@@ -64,12 +65,12 @@ async fn redeem(invite: &Invite, key: PrivateKey, options: &Options) -> Result<C
         .map_err(|_| Error::Home(format!("the key in {UNFINISHED} is damaged: remove that file")))?;
     let dialer = Dialer {
         network: options.network.clone(),
-        relays: invite.relays.clone(),
+        relays: Relays::only(invite.relays.clone()),
         tls: Arc::new(tls::newcomer(invite.authority)?),
         hello: Hello::Enrol { secret: invite.secret.clone(), request: request.der().to_vec() },
     };
-    let (link, Enrolled { name, certificate, authority }) =
+    let Greeted { link, answer: Enrolled { name, certificate, authority }, .. } =
         dialer.dial(options.connect_timeout.unwrap_or(CONNECT_TIMEOUT)).await?;
     hang_up(&link.connection).await;
-    Ok(Credentials { name, relays: dialer.relays, authority, certificate, key })
+    Ok(Credentials { name, relays: invite.relays.clone(), authority, certificate, key, home: None })
 }

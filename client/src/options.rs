@@ -23,6 +23,8 @@ pub struct Options {
     pub ack_capacity: Load,
     /// Whether sends wait out a temporary refusal. If not, it fails all that wait for that recipient.
     pub wait_for_room: bool,
+    /// Whether it also dials the nodes that the cluster tells it of. Yes.
+    pub learns_relays: bool,
     /// The UDP sockets to use. Clients that share one still have a connection each.
     pub network: Network,
 }
@@ -36,6 +38,7 @@ impl Default for Options {
             peer_window: Load::new(32_768, 32 << 20),
             ack_capacity: Load::new(65_536, 64 << 20),
             wait_for_room: true,
+            learns_relays: true,
             network: Network::default(),
         }
     }

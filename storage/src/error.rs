@@ -22,6 +22,12 @@ pub enum Error {
     /// A Raft group stopped.
     #[error("a Raft group stopped: {0}")]
     Raft(String),
+    /// The node does not lead the group, or has lost its majority. What it proposed may yet be committed.
+    #[error("this node no longer leads the group")]
+    Deposed,
+    /// A group cannot be copied.
+    #[error("cannot copy a group: {0}")]
+    Snapshot(String),
     /// The storage was closed.
     #[error("the storage is closed")]
     Closed,

@@ -1,5 +1,7 @@
 //! Steady load for a test to disturb: several senders, each writing to several recipients.
 
+use std::time::Duration;
+
 use tokio::{sync::watch, task::JoinSet};
 use waypost_client::{Client, Name, Outcome, Receiver};
 
@@ -23,23 +25,28 @@ pub struct Crowd {
 impl Crowd {
     /// Adds the peers and sets them going.
     pub async fn gather(relay: &Relay) -> Self {
+        Self::of(async |name| relay.peer(name).await, Duration::ZERO).await
+    }
+
+    /// As [`Crowd::gather`], with a way to add a peer and connect as it, and a rest between bursts.
+    pub async fn of(peer: impl AsyncFn(&str) -> Client, rest: Duration) -> Self {
         let mut crowd = Self {
             stop: watch::Sender::new(false),
             senders: JoinSet::new(),
             readers: JoinSet::new(),
             counts: Vec::new(),
             total: watch::Sender::new(None),
-            away: relay.peer("away").await,
+            away: peer("away").await,
         };
         let mut recipients = vec![crowd.away.name().clone()];
         for reader in ["bob", "bea"] {
-            let (client, (count, counted)) = (relay.peer(reader).await, watch::channel(0));
+            let (client, (count, counted)) = (peer(reader).await, watch::channel(0));
             recipients.push(client.name().clone());
             crowd.counts.push(counted);
             crowd.readers.spawn(read(client, count, crowd.total.subscribe()));
         }
         for sender in ["alice", "amir"] {
-            crowd.senders.spawn(write(relay.peer(sender).await, recipients.clone(), crowd.stop.subscribe()));
+            crowd.senders.spawn(write(peer(sender).await, recipients.clone(), rest, crowd.stop.subscribe()));
         }
         crowd
     }
@@ -71,7 +78,7 @@ impl Crowd {
     }
 }
 
-async fn write(client: Client, recipients: Vec<Name>, stop: watch::Receiver<bool>) -> u64 {
+async fn write(client: Client, recipients: Vec<Name>, rest: Duration, stop: watch::Receiver<bool>) -> u64 {
     let mut sent = 0;
     while !*stop.borrow() {
         let mut outcomes = Vec::new();
@@ -87,6 +94,9 @@ async fn write(client: Client, recipients: Vec<Name>, stop: watch::Receiver<bool
             assert!(matches!(outcome, Outcome::Stored(_)), "{outcome:?}");
         }
         sent += BURST;
+        if !rest.is_zero() {
+            tokio::time::sleep(rest).await;
+        }
     }
     sent
 }

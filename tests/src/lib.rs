@@ -1,9 +1,11 @@
 //! The kit for scenario tests: a relay in the test's own process, and the oracle for what it delivers.
 
+mod cluster;
 mod crowd;
 mod errands;
 mod freezer;
 mod lent_socket;
+mod machine;
 mod oracle;
 mod party;
 mod patience;
@@ -12,12 +14,15 @@ mod relay;
 pub mod sim;
 mod traffic;
 
+pub use cluster::Cluster;
 pub use crowd::Crowd;
 pub use errands::{dead_letters, numbers, queue, ready, store, store_one, stored};
 pub use freezer::{Freezer, Frozen};
+pub use machine::Machine;
 pub use oracle::{Oracle, body, number};
 pub use party::{Party, notes};
 pub use patience::{in_the_end, until};
 pub use raw::{Raw, frame, frame_prefix};
 pub use relay::{Relay, name, small_settings};
 pub use traffic::{assert_stayed_connected, deferred, held};
+pub use waypost::local::{NodeProcess, Processes};

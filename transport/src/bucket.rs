@@ -56,10 +56,15 @@ impl TryFrom<Unchecked> for Rate {
     }
 }
 
+/// In bursts: what other nodes can spend at one moment.
+const MAX_DEBT: f64 = 8.0;
+
 /// Remembers what was spent. The rate is an argument, so a change takes effect at once.
 #[derive(Debug, Default)]
 pub struct Bucket {
     spent: f64,
+    /// Spent on other nodes, beyond what the bucket held.
+    owed: f64,
     updated: Option<Instant>,
 }
 
@@ -68,8 +73,16 @@ impl Bucket {
     pub fn available(&mut self, now: Instant, rate: Rate) -> u64 {
         let elapsed = self.updated.map_or(0.0, |updated| (now - updated).as_secs_f64());
         self.updated = self.updated.max(Some(now));
-        self.spent = (self.spent - elapsed * rate.per_second).clamp(0.0, rate.burst.into());
-        (f64::from(rate.burst) - self.spent) as u64
+        let burst = f64::from(rate.burst);
+        let spent = (self.spent.min(burst) + self.owed - elapsed * rate.per_second).max(0.0);
+        (self.spent, self.owed) = (spent.min(burst), (spent - burst).clamp(0.0, MAX_DEBT * burst));
+        (burst - self.spent) as u64
+    }
+
+    /// Counts tokens that were spent elsewhere.
+    pub fn charge(&mut self, now: Instant, rate: Rate, tokens: u64) {
+        self.available(now, rate);
+        self.owed += tokens as f64;
     }
 
     /// Spends up to `wanted` tokens, and returns how many.
@@ -81,7 +94,7 @@ impl Bucket {
 
     /// When an empty bucket next holds a token.
     pub fn refilled(&self, now: Instant, rate: Rate) -> Instant {
-        let missing = (self.spent + 1.0 - f64::from(rate.burst)).max(0.0);
+        let missing = (self.spent + self.owed + 1.0 - f64::from(rate.burst)).max(0.0);
         now + Duration::from_secs_f64(missing / rate.per_second) + Duration::from_micros(1)
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Name, Seq, Seqs,
     access::{AccessRequest, Rules},
+    cluster::{ClusterRequest, ClusterStatus},
     dead::{DeadPage, DeadRequest},
     invite::Invite,
     peer::{Block, Flow, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
@@ -29,6 +30,8 @@ pub enum Request {
     Outbox(Name, OutboxRequest),
     /// Answered by the session, whichever node it is on.
     Inspect(crate::inspect::Inquiry),
+    /// Answered by the node.
+    Cluster(ClusterRequest),
 }
 
 /// A request about peers.
@@ -129,6 +132,10 @@ pub enum Response {
     Blocks(Vec<Block>, Option<Name>),
     /// How the messages ended.
     Receipt(Receipt),
+    /// How the cluster stands.
+    Cluster(ClusterStatus),
+    /// The node that serves an outbox.
+    Leader(Option<Name>),
     /// A peer's rules.
     Rules(Rules),
     /// The token.
@@ -189,6 +196,15 @@ pub enum Denial {
     /// The connection has too many requests waiting for an event.
     #[error("too many receipts are awaited on this connection")]
     TooManyWaits,
+    /// There is no such node.
+    #[error("no node is named {0}")]
+    UnknownNode(Name),
+    /// The cluster could not go on after the change.
+    #[error("that would lose a quorum: {0}")]
+    Quorum(String),
+    /// A node's invite leads to the authority's key, and so to every right.
+    #[error("forbidden: only the administrator may invite a node")]
+    NotAdministrator,
     /// The peer has as many rules as it may.
     #[error("a peer has {} grants at most: let one pattern stand for several", Rules::MAX)]
     TooManyRules,

@@ -25,6 +25,17 @@ pub struct Credentials {
     pub certificate: String,
     /// Its key.
     pub key: PrivateKey,
+    /// The home that they were loaded from, where a client keeps what it learns.
+    #[serde(skip)]
+    pub home: Option<PathBuf>,
+}
+
+/// Holds the addresses that the cluster has told of.
+const RELAYS: &str = "relays.toml";
+
+#[derive(Serialize, Deserialize)]
+struct Relays {
+    relays: Vec<String>,
 }
 
 /// Credentials that cannot be read or written.
@@ -45,10 +56,22 @@ impl Credentials {
     /// Reads the credentials in `home`.
     pub fn load(home: impl AsRef<Path>) -> Result<Self, CredentialsError> {
         let path = home.as_ref().join(Self::FILE);
-        load_private(&path).map_err(|error| match error.kind() {
+        let home_of = |loaded: Self| Self { home: Some(home.as_ref().into()), ..loaded };
+        load_private(&path).map(home_of).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => CredentialsError::Missing(home.as_ref().into()),
             _ => CredentialsError::File(path, error),
         })
+    }
+
+    /// The addresses that were last learned in `home`. They are only hints, and are learned again if lost.
+    pub fn known_relays(home: &Path) -> Vec<String> {
+        load_private::<Relays>(&home.join(RELAYS)).map(|known| known.relays).unwrap_or_default()
+    }
+
+    /// Replaces [`Credentials::known_relays`].
+    pub fn remember_relays(home: &Path, relays: &[String]) -> Result<(), CredentialsError> {
+        save_private(home, RELAYS, &Relays { relays: relays.into() })
+            .map_err(|error| CredentialsError::File(home.join(RELAYS), error))
     }
 
     /// Writes them to `home`, which must exist, in place of any that are there.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use quinn::{Connection, ConnectionError};
+use quinn::{ApplicationClose, Connection, ConnectionError, VarInt};
 
 /// The application close code of a connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub enum Ending {
     Shutdown = 7,
     /// An actor that served it has failed, or its terms have changed. Connect again.
     Restart = 8,
+    /// The node cannot reach a leader that the session waits for. Another node may.
+    Stranded = 20,
 }
 
 impl Ending {
@@ -54,6 +56,33 @@ impl Hangup {
     /// The other side broke the protocol.
     pub fn protocol(detail: impl fmt::Display) -> Self {
         Self::Local(Ending::Protocol, format!("bad frame: {detail}"))
+    }
+
+    /// This side cannot go on for now.
+    pub fn restart(detail: impl fmt::Display) -> Self {
+        Self::Local(Ending::Restart, detail.to_string())
+    }
+
+    /// What ends the streams of a shared link: one more than its [`Ending`], since a stream that is
+    /// merely dropped ends with 0.
+    pub(crate) fn code(&self) -> VarInt {
+        let ending = match self {
+            Self::Local(ending, _) => *ending as u32,
+            Self::Lost(ConnectionError::ApplicationClosed(close)) => {
+                close.error_code.into_inner().min(255) as u32
+            }
+            Self::Lost(_) => Ending::Silent as u32,
+        };
+        (ending + 1).into()
+    }
+
+    /// A stream that ended with such a code, as if its connection had.
+    pub(crate) fn told(code: VarInt) -> Self {
+        let error_code = VarInt::from_u32(code.into_inner().min(256) as u32 - 1);
+        Self::Lost(ConnectionError::ApplicationClosed(ApplicationClose {
+            error_code,
+            reason: "its stream was ended".into(),
+        }))
     }
 
     /// Tells the other side, if it does not know.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Lane, Load, Name, Refusal, Seq, Seqs, Timestamp,
     call::{CallId, Denial, Request, Response},
+    cluster::{Member, NodeId},
     message::{Key, SizeLimit},
     secret::Secret,
     timing::Timing,
@@ -76,6 +77,10 @@ pub enum Hello {
         /// A DER certificate signing request for the client's new key.
         request: Vec<u8>,
     },
+    /// Trades a node's invite for a seat in the cluster. Answered by [`Joined`](crate::cluster::Joined).
+    Join(Secret, Member),
+    /// Opens a connection from one node to the node with this id. Answered by `()`.
+    Node(Member, NodeId),
 }
 
 /// The answer to [`Hello::Session`]: the terms that the session runs on.
@@ -128,6 +133,21 @@ pub enum ClientFrame {
     Collect(Name),
     /// Acknowledges messages of the client's reply outbox. It has no answer.
     Collected(Name, Seqs),
+}
+
+impl ClientFrame {
+    /// The outbox that it concerns, whose leader serves it. `own` is the client's.
+    pub fn outbox<'a>(&'a self, own: &'a Name) -> Option<&'a Name> {
+        match self {
+            Self::Send(Batch { to: name, .. })
+            | Self::AwaitRoom(name, ..)
+            | Self::Call(_, Request::Outbox(name, _))
+            | Self::Collect(name)
+            | Self::Collected(name, _) => Some(name),
+            Self::Receive(_) | Self::Release(_) | Self::Poll(..) | Self::Ack(_) => Some(own),
+            Self::Call(..) | Self::Ping => None,
+        }
+    }
 }
 
 /// Consecutive messages from one client to one recipient's lane.
@@ -211,6 +231,8 @@ pub enum RelayFrame {
     Acked,
     /// The reply to a request.
     Reply(CallId, Result<Response, Denial>),
+    /// The addresses of the cluster's nodes: after the welcome, and whenever they change.
+    Relays(Vec<String>),
 }
 
 impl RelayFrame {

@@ -56,6 +56,10 @@ impl Inlet {
         (self.budget, self.max_payload) = (budget, max_payload);
     }
 
+    pub(crate) fn stop(&mut self, code: quinn::VarInt) {
+        self.stream.stop(code).ok();
+    }
+
     /// When bytes last arrived.
     pub fn heard(&self) -> Instant {
         self.heard
@@ -118,6 +122,9 @@ impl Inlet {
                 self.unread = match ready!(pin!(self.stream.read_chunk(usize::MAX, true)).poll(cx)) {
                     Ok(Some(chunk)) => chunk.bytes,
                     Err(ReadError::ConnectionLost(error)) => return Poll::Ready(Err(error.into())),
+                    Err(ReadError::Reset(code)) if code.into_inner() > 0 => {
+                        return Poll::Ready(Err(Hangup::told(code)));
+                    }
                     Ok(None) | Err(_) => {
                         return Poll::Ready(Err(Hangup::protocol("its stream was cut short")));
                     }

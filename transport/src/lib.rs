@@ -7,6 +7,7 @@ pub mod alarm;
 pub mod bucket;
 pub mod budget;
 pub mod call;
+pub mod cluster;
 pub mod codec;
 mod congestion;
 pub mod credentials;

@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
-use quinn::{Connection, SendStream, WriteError};
+use quinn::{Connection, SendStream, VarInt, WriteError};
 use serde::Serialize;
 use tokio::time::Instant;
 
@@ -66,6 +66,20 @@ impl Outlet {
         self.valve = Some(Valve::new());
     }
 
+    /// Gives the stream priority. That fails only on a closed stream, which the first write reports.
+    pub(crate) fn put_first(&self) {
+        self.stream.set_priority(1).ok();
+    }
+
+    pub(crate) fn reset(&mut self, code: VarInt) {
+        self.stream.reset(code).ok();
+    }
+
+    /// Whether the peer has said that it reads no more.
+    pub fn is_stopped(&self) -> bool {
+        pin!(self.stream.stopped()).poll(&mut Context::from_waker(std::task::Waker::noop())).is_ready()
+    }
+
     /// The stall clock of what has been flushed.
     pub fn stall(&self) -> MutexGuard<'_, Stall> {
         self.stall.lock()
@@ -85,13 +99,27 @@ impl Outlet {
 
     /// Queues a frame.
     pub fn push(&mut self, head: &impl Serialize, payload: Bytes, permit: Option<Permit>) {
+        self.push_head(head, payload.len());
+        self.push_payload(payload, permit);
+    }
+
+    /// Queues a frame whose payload is `parts`, one after another.
+    pub fn push_parts(&mut self, head: &impl Serialize, parts: Vec<Bytes>) {
+        self.push_head(head, parts.iter().map(Bytes::len).sum());
+        parts.into_iter().for_each(|part| self.push_payload(part, None));
+    }
+
+    fn push_head(&mut self, head: &impl Serialize, payload_len: usize) {
         let start = self.staged.len();
-        self.staged.reserve(128 + payload.len().min(SMALL));
+        self.staged.reserve(128 + payload_len.min(SMALL));
         self.staged.extend_from_slice(&[0; PREFIX]);
         codec::encode_into(head, &mut self.staged);
         let head_len = (self.staged.len() - start - PREFIX) as u32;
         self.staged[start..start + 4].copy_from_slice(&head_len.to_le_bytes());
-        self.staged[start + 4..start + PREFIX].copy_from_slice(&(payload.len() as u32).to_le_bytes());
+        self.staged[start + 4..start + PREFIX].copy_from_slice(&(payload_len as u32).to_le_bytes());
+    }
+
+    fn push_payload(&mut self, payload: Bytes, permit: Option<Permit>) {
         if payload.len() <= SMALL {
             self.staged.extend_from_slice(&payload);
             self.staged_permits.extend(permit);
@@ -112,6 +140,9 @@ impl Outlet {
             match written {
                 Poll::Ready(Ok(written)) => drop(self.chunks.drain(..written.chunks)),
                 Poll::Ready(Err(WriteError::ConnectionLost(error))) => return Err(error.into()),
+                Poll::Ready(Err(WriteError::Stopped(code))) if code.into_inner() > 0 => {
+                    return Err(Hangup::told(code));
+                }
                 Poll::Ready(Err(_)) => return Err(Hangup::protocol("the peer stopped reading its stream")),
                 Poll::Pending => break,
             }
@@ -122,6 +153,11 @@ impl Outlet {
     /// Writes one frame without a payload, for the exchange that opens a connection.
     pub async fn say(&mut self, head: &impl Serialize) -> Result<(), Hangup> {
         self.push(head, Bytes::new(), None);
+        self.flushed().await
+    }
+
+    /// Waits until QUIC has taken all that was pushed, which it does as the peer reads.
+    pub async fn flushed(&mut self) -> Result<(), Hangup> {
         std::future::poll_fn(|cx| match self.flush(cx) {
             Ok(()) if !self.is_flushed() => Poll::Pending,
             done => Poll::Ready(done),

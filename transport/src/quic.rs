@@ -5,7 +5,7 @@ use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 use aws_lc_rs::hmac;
 use quinn::{
     AsyncUdpSocket, Connection, Endpoint, EndpointConfig, MtuDiscoveryConfig, Runtime, TokioRuntime,
-    TransportConfig, congestion::CubicConfig,
+    TransportConfig, VarInt, congestion::CubicConfig,
 };
 use quinn_proto::HashedConnectionIdGenerator;
 use socket2::{Domain, Socket, Type};
@@ -37,7 +37,7 @@ pub fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
     TokioRuntime.wrap_udp_socket(socket.into())
 }
 
-/// An endpoint on `socket`. A node derives `seed` from its key: after a restart it can then tell
+/// An endpoint on `socket`. A node keeps its `seed`: after a restart it can then tell
 /// the clients of its former self at once that their connections are gone.
 pub fn endpoint(socket: UdpSocket, seed: Fingerprint) -> io::Result<Endpoint> {
     let (id_key, reset_key) = seed.0.split_first_chunk().expect("a digest has 32 bytes");
@@ -55,6 +55,22 @@ fn is_loopback(remote: SocketAddr) -> bool {
 
 /// The settings for a connection to `remote`.
 pub fn transport(remote: SocketAddr) -> Arc<TransportConfig> {
+    Arc::new(settings(remote))
+}
+
+/// The settings for a connection to another node, which counts as gone after a few `timeout`s.
+pub fn between_nodes(remote: SocketAddr, timeout: Duration) -> Arc<TransportConfig> {
+    let mut config = settings(remote);
+    config
+        // Each stream has its own window. A shared one would let a stopped reader hold up the rest.
+        .receive_window(VarInt::MAX)
+        .initial_rtt(timeout / 30)
+        .keep_alive_interval(Some(timeout))
+        .max_idle_timeout(Some((5 * timeout).min(IDLE_BACKSTOP).try_into().expect("within QUIC's bounds")));
+    Arc::new(config)
+}
+
+fn settings(remote: SocketAddr) -> TransportConfig {
     let mut config = TransportConfig::default();
     config
         .max_concurrent_bidi_streams(2_u8.into())
@@ -77,7 +93,7 @@ pub fn transport(remote: SocketAddr) -> Arc<TransportConfig> {
     } else {
         config.congestion_controller_factory(Arc::new(ShortQueue));
     }
-    Arc::new(config)
+    config
 }
 
 /// Both directions of one stream.
@@ -87,6 +103,25 @@ pub struct Channel {
     pub inlet: Inlet,
     /// To the peer.
     pub outlet: Outlet,
+}
+
+impl Channel {
+    /// Opens a stream. Until its limits are set, it takes one frame at a time and no payload.
+    pub async fn open(connection: &Connection) -> Result<Self, Hangup> {
+        Ok(Self::new(connection, connection.open_bi().await?))
+    }
+
+    /// Accepts the next stream, under the same limits. Safe to cancel.
+    pub async fn accept(connection: &Connection) -> Result<Self, Hangup> {
+        Ok(Self::new(connection, connection.accept_bi().await?))
+    }
+
+    fn new(connection: &Connection, (send, receive): (quinn::SendStream, quinn::RecvStream)) -> Self {
+        Self {
+            inlet: Inlet::new(receive, Budget::new(Load::new(1, u64::MAX)), 0),
+            outlet: Outlet::new(connection.clone(), send),
+        }
+    }
 }
 
 /// A connection with its two streams. Until their limits are set, they take one frame at a time
@@ -99,34 +134,48 @@ pub struct Link {
     pub data: Channel,
     /// Everything else.
     pub control: Channel,
+    is_shared: bool,
 }
-
-type Stream = (quinn::SendStream, quinn::RecvStream);
 
 impl Link {
     /// Opens the streams. The data stream comes first, so that the first frame on the control
     /// stream announces both.
     pub async fn open(connection: Connection) -> Result<Self, Hangup> {
-        Ok(Self::new(connection.open_bi().await?, connection.open_bi().await?, connection))
+        Ok(Self::new(Channel::open(&connection).await?, Channel::open(&connection).await?, connection))
     }
 
     /// Accepts the streams that [`Link::open`] opened.
     pub async fn accept(connection: Connection) -> Result<Self, Hangup> {
-        Ok(Self::new(connection.accept_bi().await?, connection.accept_bi().await?, connection))
+        Ok(Self::new(Channel::accept(&connection).await?, Channel::accept(&connection).await?, connection))
     }
 
-    fn new(data: Stream, control: Stream, connection: Connection) -> Self {
-        // Fails only on a closed stream, which the first read or write reports.
-        control.0.set_priority(1).ok();
-        let channel = |(send, receive): Stream| Channel {
-            inlet: Inlet::new(receive, Budget::new(Load::new(1, u64::MAX)), 0),
-            outlet: Outlet::new(connection.clone(), send),
-        };
-        let mut data = channel(data);
+    fn new(mut data: Channel, control: Channel, connection: Connection) -> Self {
         if !is_loopback(connection.remote_address()) {
             data.outlet.fit_valve();
         }
-        Self { data, control: channel(control), connection }
+        Self { is_shared: false, ..Self::shared(connection, data, control) }
+    }
+
+    /// Two of the many streams of a connection between nodes.
+    pub fn shared(connection: Connection, data: Channel, control: Channel) -> Self {
+        control.outlet.put_first();
+        Self { connection, data, control, is_shared: true }
+    }
+
+    /// Whether the connection has other streams.
+    pub fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
+    /// Tells the other side why the link ends, if it does not know. A shared connection stays open.
+    pub fn close(&mut self, hangup: &Hangup) {
+        if !self.is_shared {
+            return hangup.close(&self.connection);
+        }
+        for channel in [&mut self.control, &mut self.data] {
+            channel.outlet.reset(hangup.code());
+            channel.inlet.stop(hangup.code());
+        }
     }
 
     /// The stream that carries `lane`'s messages.

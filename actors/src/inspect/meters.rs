@@ -99,6 +99,7 @@ impl Meters {
             Hangup::Local(Ending::Replaced, _) => "replaced",
             Hangup::Local(Ending::Shutdown, _) => "shutdown",
             Hangup::Local(Ending::Restart, _) => "restart",
+            Hangup::Local(Ending::Stranded, _) => "stranded",
         };
         self.stalls.inc_by(matches!(hangup, Hangup::Local(Ending::Stalled, _)).into());
         self.sessions_ended.get_or_create(&[("reason", reason.into())]).inc();

@@ -94,7 +94,7 @@ impl Admission {
             desk.read(|state, name| Ok((state.outbox(name)?, state.share(name, &line.name)?)))?;
         let total =
             outbox.load[lane as usize] + outbox.dead[lane as usize] + self.proposed[lane as usize].used();
-        let space = site.store.space(now)?;
+        let space = site.space(now, &desk.name)?;
         let above = |floor: u64| bytes(space.free.saturating_sub(floor + node_proposed));
         let size = settings.size_limit().on(lane);
 

@@ -95,6 +95,9 @@ impl Intakes {
         if let Some(rate) = limits.rate {
             // Another outbox may have spent the sender's tokens since they were counted.
             let tokens = line.allowance.sends.lock().take(now, rate, load.count);
+            if tokens > 0 && !desk.site.cluster.is_alone() {
+                desk.site.cluster.spending.note(&line.name, tokens);
+            }
             if tokens < load.count {
                 (load, refusal) =
                     (message::prefix(&payload, Load::new(tokens, u64::MAX)), Some(Refusal::RateLimited));

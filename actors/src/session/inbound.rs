@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tokio::time::Instant;
 use waypost_transport::{
     Lane, Load, Name, Refusal,
     budget::Permit,
@@ -51,14 +52,21 @@ fn check(stream: Lane, frame: &ClientFrame, payload: &[u8]) -> Result<(), Malfor
 }
 
 impl Session {
-    pub(super) fn accept(
+    pub(super) fn receive_frame(
         &mut self,
+        now: Instant,
         stream: Lane,
-        Arrival { head, payload, permit }: Arrival<ClientFrame>,
+        arrival: Arrival<ClientFrame>,
     ) -> Accepted {
-        if let Err(malformed) = check(stream, &head, &payload) {
-            return Ok(Err(Hangup::protocol(malformed)));
+        // A guest's frames were checked where they came in.
+        match if self.line.is_guest { Ok(()) } else { check(stream, &arrival.head, &arrival.payload) } {
+            Ok(()) => self.route(now, stream, arrival),
+            Err(malformed) => Ok(Err(Hangup::protocol(malformed))),
         }
+    }
+
+    /// Takes a frame whose outbox, if it has one, is led by this node.
+    pub(super) fn accept(&mut self, Arrival { head, payload, permit }: Arrival<ClientFrame>) -> Accepted {
         let line = self.line.clone();
         match head {
             ClientFrame::Send(batch) => {
@@ -99,6 +107,11 @@ impl Session {
             }
             ClientFrame::Call(id, Request::Inspect(inquiry)) => {
                 self.inquiries.open(&self.site, Caller::new(&line), id, inquiry, permit)
+            }
+            ClientFrame::Call(id, Request::Cluster(request)) => {
+                self.site
+                    .router
+                    .tell_directory(ToDirectory::Cluster(Caller::new(&line), id, request), permit);
             }
             ClientFrame::Ping => {}
             ClientFrame::Collect(outbox) => return self.collect(outbox),

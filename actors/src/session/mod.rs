@@ -1,6 +1,7 @@
 //! The session actor: one peer's connection. It owns both streams and the ack window.
 
 mod inbound;
+mod passage;
 mod published;
 mod replies;
 mod window;
@@ -14,6 +15,7 @@ use std::{
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use passage::Passages;
 use ractor::ActorCell;
 use tokio::time::Instant;
 use waypost_storage::state::{Peer, Policy};
@@ -78,6 +80,7 @@ pub(crate) struct Session {
     /// Outboxes that may hold a wait of this session's.
     waiting_at: HashSet<Name>,
     inquiries: crate::inspect::Inquiries,
+    passages: Passages,
 }
 
 impl Session {
@@ -88,9 +91,16 @@ impl Session {
         let largest = |lane| max_payload(welcome.size_limit, lane);
         link.data.inlet.set_limits(allowance.credit.clone(), largest(Lane::Normal));
         link.control.inlet.set_limits(Budget::new(CONTROL), largest(Lane::Control));
-        link.control.outlet.push(&welcome, Bytes::new(), None);
-        mailbox::spawn(grounds.under(parent, format!("session/{name}")), |own| {
+        let is_guest = link.is_shared();
+        if !is_guest {
+            link.control.outlet.push(&welcome, Bytes::new(), None);
+            let relays = site.cluster.relays().map(RelayFrame::Relays);
+            relays.iter().for_each(|relays| link.control.outlet.push(relays, Bytes::new(), None));
+        }
+        let path = format!("{}/{name}", if is_guest { "guest" } else { "session" });
+        mailbox::spawn(grounds.under(parent, path), |own| {
             let line = Arc::new(Line {
+                is_guest,
                 incarnation,
                 mailbox: own.clone(),
                 rights: Mutex::new(Rights::of(&name, &peer, &policy)),
@@ -119,6 +129,7 @@ impl Session {
                 receipts: Budget::new(RECEIPTS),
                 waiting_at: HashSet::new(),
                 inquiries: Default::default(),
+                passages: Passages::default(),
             }
         });
     }
@@ -126,7 +137,8 @@ impl Session {
     /// On a slow link a run goes in several frames, so that its first message need not wait for its last.
     fn deliver(&mut self, turn: Turn, mut run: Run, mut payload: Bytes, memory: Permit) {
         let outlet = &mut self.link.lane(run.lane).outlet;
-        let frame_bytes = if run.count > 1 { outlet.round_trip_bytes() } else { u64::MAX };
+        let frame_bytes =
+            if run.count > 1 && !self.line.is_guest { outlet.round_trip_bytes() } else { u64::MAX };
         while run.count > 1 && payload.len() as u64 > frame_bytes {
             let part = message::prefix_or_first(&payload, Load::new(u64::from(run.count) - 1, frame_bytes));
             let head = RelayFrame::Deliver(turn, Run { count: part.count as u32, ..run.clone() });
@@ -153,15 +165,18 @@ impl Session {
     }
 
     /// Reads and writes all that can be, and returns when the session times out.
-    fn exchange(&mut self, cx: &mut Context, now: Instant) -> Result<Result<Instant, Hangup>, Fault> {
+    fn exchange(&mut self, cx: &mut Context, now: Instant) -> Result<Result<Option<Instant>, Hangup>, Fault> {
         if let Some(hangup) = self.line.ending.get() {
             return Ok(Err(hangup.clone()));
+        }
+        if let Err(hangup) = self.unpark(cx)? {
+            return Ok(Err(hangup));
         }
         for lane in Lane::BOTH {
             for frames in 1..=FRAMES_PER_TURN {
                 let Poll::Ready(arrival) = self.link.lane(lane).inlet.poll_next(cx, now) else { break };
                 let accepted = match arrival {
-                    Ok(arrival) => self.accept(lane, arrival)?,
+                    Ok(arrival) => self.receive_frame(now, lane, arrival)?,
                     Err(hangup) => Err(hangup),
                 };
                 if let Err(hangup) = accepted {
@@ -172,13 +187,18 @@ impl Session {
                 }
             }
         }
-        Ok(self
-            .link
-            .control
-            .outlet
-            .flush(cx)
-            .and_then(|()| self.link.data.outlet.flush(cx))
-            .and_then(|()| self.deadline(now)))
+        let relayed = self.unpark(cx)?.and_then(|()| self.relay(cx, now));
+        Ok(relayed.and_then(|()| self.flush(cx, now)))
+    }
+
+    fn flush(&mut self, cx: &mut Context, now: Instant) -> Result<Option<Instant>, Hangup> {
+        self.link.control.outlet.flush(cx)?;
+        self.link.data.outlet.flush(cx)?;
+        // The client's own session keeps the time, and a node that falls silent loses its connection.
+        if self.line.is_guest {
+            return Ok(None);
+        }
+        Ok(self.stranding(now)?.into_iter().chain([self.deadline(now)?]).min())
     }
 
     fn deadline(&self, now: Instant) -> Result<Instant, Hangup> {
@@ -242,7 +262,7 @@ impl Behavior for Session {
         let exchanged = self.exchange(cx, now)?;
         published::window(&self.line, self.window.as_ref());
         Ok(match exchanged {
-            Ok(deadline) => Next::Wait(Some(deadline)),
+            Ok(deadline) => Next::Wait(deadline),
             Err(hangup) => {
                 self.line.ending.set(hangup).ok();
                 Next::Stop
@@ -257,7 +277,8 @@ impl Drop for Session {
         let (site, line) = (&self.site, &self.line);
         let hangup =
             line.ending.get_or_init(|| Hangup::Local(Ending::Restart, "the session was restarted".into()));
-        hangup.close(&self.link.connection);
+        self.link.close(hangup);
+        self.passages.close(hangup);
         match hangup {
             Hangup::Local(Ending::Protocol | Ending::Stalled | Ending::Silent | Ending::Kicked, _) => {
                 tracing::info!(peer = %line.name, reason = %hangup, "ended a session");
@@ -269,7 +290,7 @@ impl Drop for Session {
         site.grounds.roster.leave(line, now);
         self.window = None;
         self.waiting_at.iter().chain([&line.name]).for_each(|name| site.router.wake_outbox(name));
-        if let Some(permit) = site.grounds.pools.farewells.try_take(Load::one(0)) {
+        if let Some(permit) = site.grounds.pools.farewells.try_take(Load::one(0)).filter(|_| !line.is_guest) {
             site.router.tell_directory(ToDirectory::Left(line.name.clone(), now), permit);
         }
     }

@@ -3,7 +3,7 @@
 mod access;
 mod add;
 mod edit;
-mod view;
+pub(crate) mod view;
 
 use anyhow::Result;
 use serde_json::json;

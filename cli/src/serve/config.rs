@@ -20,10 +20,10 @@ use super::http::Http;
 
 const PREFIX: &str = "WAYPOST_";
 /// Variables that are read elsewhere.
-const NOT_SETTINGS: [&str; 4] = ["home", "log", "log_format", "config"];
+const NOT_SETTINGS: [&str; 5] = ["home", "log", "log_format", "config", "join"];
 
 /// The settings that are also flags. Their variables are read along with the flags.
-#[derive(clap::Args, Deserialize)]
+#[derive(clap::Args, Default, Deserialize)]
 pub(super) struct Identity {
     /// Where to take QUIC connections [default: 127.0.0.1:7460]
     #[arg(long, env = "WAYPOST_LISTEN", value_name = "ADDR")]

@@ -11,7 +11,7 @@ use waypost_gateway::{CertificateFiles, GatewayOptions};
 use crate::exit::Exit;
 
 /// Settings that are also flags.
-#[derive(clap::Args, Serialize, Deserialize)]
+#[derive(clap::Args, Default, Serialize, Deserialize)]
 pub(super) struct Http {
     /// Where to serve HTTP, MCP and metrics [default: 127.0.0.1:7461, or a free port if --listen's is not 7460]
     #[arg(long, env = "WAYPOST_HTTP", value_name = "ADDR")]

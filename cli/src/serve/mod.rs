@@ -23,16 +23,32 @@ pub(crate) struct Args {
     /// A TOML file of settings; WAYPOST_* variables and flags override it
     #[arg(long, env = "WAYPOST_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// The cluster to join at the first start: an invite, @FILE, or - for standard input
+    #[arg(long, env = "WAYPOST_JOIN", hide_env_values = true, value_name = "INVITE")]
+    join: Option<String>,
     /// Stop when standard input ends, so that the node cannot outlive a parent that holds the pipe
     #[arg(long, hide = true)]
     tethered: bool,
 }
 
+/// The options of a node that is not to be started.
+pub(crate) fn offline_options(
+    home: PathBuf,
+    file: Option<&std::path::Path>,
+) -> Result<waypost_actors::NodeOptions> {
+    config::node_options(home, file, Default::default(), Default::default()).map(|(options, _)| options)
+}
+
 pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
     context.refuse_client_options("serve")?;
-    let (options, gateway) =
+    let (mut options, gateway) =
         config::node_options(context.home()?, args.config.as_deref(), args.identity, args.http)?;
     http::allow_many_connections();
+    // A member starts even if the invite's file has gone since.
+    options.join = match args.join.as_deref().map(crate::login::invite) {
+        Some(Err(_)) if options.has_node() => None,
+        invite => invite.transpose()?,
+    };
     let mut signals = Signals::catch()?;
     // A task of its own, so that progress is shown even while recovery keeps its thread busy.
     let showing = tokio::spawn(recovery::show(options.progress.clone()));

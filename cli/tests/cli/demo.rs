@@ -21,16 +21,16 @@ fn it_counts_every_message_across_the_kill_and_leaves_nothing() {
     let all = 200_000;
     let expected =
         json!({ "sent": all, "stored": all, "received": all, "lost": 0, "repeated": 0, "out_of_order": 0 });
-    assert_eq!(demo(&dir).fails(0, "killed the node").object(), expected);
+    assert_eq!(demo(&dir).fails(0, "with SIGKILL").object(), expected);
     assert!(tree(dir.path()).is_empty());
 }
 
 #[test]
-fn its_node_goes_with_it() {
+fn its_nodes_go_with_it() {
     for signal in [Signal::TERM, Signal::KILL] {
         let dir = TempDir::new().unwrap();
         let mut running = demo(&dir).spawn();
-        running.says("started a node");
+        running.says("started n2");
         running.signal(signal);
         running.wait();
         assert!(signal == Signal::KILL || tree(dir.path()).is_empty());

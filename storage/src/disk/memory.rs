@@ -107,6 +107,16 @@ impl MemoryDisk {
         Self::holding(files.collect(), self.0.capacity.load(SeqCst))
     }
 
+    /// Stops this disk, and returns it as the next process finds it: with all that was written,
+    /// and no more of it synced.
+    pub fn lose_process(&self) -> Self {
+        let names = self.0.names.lock();
+        self.fail_from(0);
+        let next = Self::holding(Names::new(), self.0.capacity.load(SeqCst));
+        next.0.names.lock().clone_from(&names);
+        next
+    }
+
     /// Cuts a file short, as a faulty tool would.
     pub fn truncate(&self, name: &str, size: u64) {
         let names = self.0.names.lock();

@@ -1,5 +1,7 @@
 //! Reading bodies back: from memory while the reader keeps up, else from disk.
 
+use std::{collections::HashMap, pin::Pin};
+
 use bytes::Bytes;
 use hashlink::LinkedHashMap;
 
@@ -11,6 +13,20 @@ const ENTRY_COST: u64 = 256;
 /// Bodies this close together are fetched by one read, up to `MAX_SPAN` bytes of file.
 const MAX_GAP: u32 = 32 << 10;
 const MAX_SPAN: u32 = 1 << 20;
+
+/// Gets sound copies of damaged bodies, as far as it can.
+pub(super) type Mender = Box<
+    dyn Fn(Vec<Location>) -> Pin<Box<dyn Future<Output = HashMap<Location, Bytes>> + Send>> + Send + Sync,
+>;
+
+/// How many of these bodies to have in memory at a time: 2 MiB of them, or one.
+pub fn step(bodies: &[Location]) -> usize {
+    let totals = bodies.iter().take(2048).scan(0, |total, body| {
+        *total += u64::from(body.len);
+        Some(*total)
+    });
+    totals.take_while(|total| *total <= 2 << 20).count().max(1).min(bodies.len())
+}
 
 /// Why a body cannot be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -28,11 +44,12 @@ pub(super) struct Cache {
     bodies: LinkedHashMap<Location, Bytes>,
     bytes: u64,
     limit: u64,
+    is_replicated: bool,
 }
 
 impl Cache {
     pub(super) fn new(limit: u64) -> Self {
-        Self { bodies: LinkedHashMap::new(), bytes: 0, limit }
+        Self { bodies: LinkedHashMap::new(), bytes: 0, limit, is_replicated: false }
     }
 
     fn insert(&mut self, location: Location, body: Bytes) {
@@ -74,13 +91,53 @@ impl Log {
 
     /// Frees the memory of a body that is unlikely to be wanted again.
     pub fn forget(&self, location: Location) {
-        self.0.cache.lock().remove(location);
+        let mut cache = self.0.cache.lock();
+        if !cache.is_replicated {
+            cache.remove(location);
+        }
     }
 
-    /// Reads bodies from disk and checks each.
+    /// Tells whether a follower may still want a body that was delivered.
+    pub fn set_replicated(&self, is_replicated: bool) {
+        self.0.cache.lock().is_replicated = is_replicated;
+    }
+
+    /// Has [`Log::read`] turn to `mender` for what is damaged.
+    pub fn set_mender(&self, mender: Mender) {
+        self.0.mender.set(mender).ok();
+    }
+
+    /// Writes a damaged body's true bytes over it. The caller keeps its segment from being retired.
+    pub fn overwrite(&self, location: Location, body: &[u8]) -> Result<(), Error> {
+        let (disk, name) = (&self.0.segments.disk, location.at.segment.to_string());
+        if self.0.segments.header(location.at.segment).is_none() {
+            return Ok(());
+        }
+        disk.at(&name, || {
+            let file = disk.open(&name, Access::Write)?;
+            file.write_at(body, location.at.offset.into()).and_then(|()| file.sync())
+        })
+    }
+
+    /// Reads bodies from disk and checks each. In a cluster, a damaged one is fetched from another node.
     pub async fn read(&self, locations: Vec<Location>) -> Result<Vec<Result<Bytes, Unreadable>>, Error> {
         let log = self.clone();
-        crate::blocking(move || log.read_blocking(&locations)).await
+        let (mut bodies, locations) =
+            crate::blocking(move || Ok((log.read_blocking(&locations)?, locations))).await?;
+        let mut damaged = Vec::new();
+        for (location, body) in locations.iter().zip(&bodies) {
+            if let Err(Unreadable::Damaged(damage)) = body {
+                tracing::error!("{damage}");
+                damaged.push(*location);
+            }
+        }
+        if let Some(mender) = self.0.mender.get().filter(|_| !damaged.is_empty()) {
+            let mended = mender(damaged).await;
+            for (location, body) in locations.iter().zip(&mut bodies) {
+                mended.get(location).inspect(|sound| *body = Ok((*sound).clone()));
+            }
+        }
+        Ok(bodies)
     }
 
     /// As [`Log::read`], for a thread that may block.

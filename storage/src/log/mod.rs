@@ -9,14 +9,20 @@ mod recovery;
 mod segment;
 mod writer;
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
-use bodies::Cache;
-pub use bodies::Unreadable;
+use bodies::{Cache, Mender};
+pub use bodies::{Unreadable, step};
 use bytes::Bytes;
 use commit::Kind;
 use parking_lot::Mutex;
 pub use recovery::{Progress, Replayed, Report};
+#[cfg(feature = "store")]
+pub(crate) use segment::SPARE;
 use segment::Segments;
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -76,6 +82,32 @@ pub struct Location {
     checksum: u32,
 }
 
+impl Location {
+    /// What the body is known by on every node.
+    pub fn shape(self) -> Shape {
+        Shape { len: self.len, checksum: self.checksum }
+    }
+}
+
+/// A body's length and checksum.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Shape {
+    len: u32,
+    checksum: u32,
+}
+
+impl Shape {
+    /// Whether these are the body's bytes.
+    pub fn fits(self, bytes: &[u8]) -> bool {
+        bytes.len() == self.len as usize && crc32fast::hash(bytes) == self.checksum
+    }
+
+    /// Stands in for a body that is lost, and fails its checksum.
+    pub fn blank(self) -> Bytes {
+        vec![0; self.len as usize].into()
+    }
+}
+
 /// Bytes to store, with their checksum.
 #[derive(Debug, Clone)]
 pub struct Body {
@@ -90,6 +122,15 @@ impl From<Bytes> for Body {
 }
 
 impl Body {
+    /// Cuts bodies off the front of `bytes`, unless those end too soon. Each keeps the checksum that
+    /// it had where it came from, so damage on the way is found when it is read.
+    pub fn cut(bytes: &mut Bytes, shapes: impl IntoIterator<Item = Shape>) -> Option<Vec<Self>> {
+        let cut = |Shape { len, checksum }| {
+            (bytes.len() >= len as usize).then(|| Self { bytes: bytes.split_to(len as usize), checksum })
+        };
+        shapes.into_iter().map(cut).collect()
+    }
+
     /// The bytes.
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
@@ -127,6 +168,7 @@ struct Inner {
     queue: Mutex<Queue>,
     writer: Mutex<Writer>,
     cache: Mutex<Cache>,
+    mender: OnceLock<Mender>,
     activity: Notify,
     runtime: Handle,
 }
@@ -173,6 +215,7 @@ impl<'a> Recovered<'a> {
             queue: Mutex::new(queue),
             writer: Mutex::new(writer),
             cache: Mutex::new(Cache::new(options.cache_bytes)),
+            mender: OnceLock::new(),
             activity: Notify::new(),
             runtime: Handle::current(),
         };

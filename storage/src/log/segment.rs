@@ -14,7 +14,7 @@ use crate::{
 
 const MAGIC: &[u8; 8] = b"WAYPOSTL";
 const HEADER_LEN: usize = 32;
-const SPARE: &str = "spare-";
+pub(crate) const SPARE: &str = "spare-";
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Header {

@@ -31,6 +31,8 @@ pub struct Proposal {
 #[derive(Debug, Clone)]
 pub(crate) enum Bodies {
     Carried(Vec<Body>),
+    /// From the leader. A follower delivers nothing, and keeps none in memory.
+    Copied(Vec<Body>),
     Logged(Arc<[Location]>),
 }
 
@@ -48,7 +50,7 @@ impl Proposal {
 
     pub(crate) fn locations(&self) -> &[Location] {
         match &self.bodies {
-            Bodies::Carried(_) => &[],
+            Bodies::Carried(_) | Bodies::Copied(_) => &[],
             Bodies::Logged(locations) => locations,
         }
     }
@@ -71,6 +73,18 @@ pub enum Command {
     Sweep(Timestamp),
     /// Ends some of the messages that have expired by this time. Yields [`Applied::Expired`].
     Expire(Timestamp),
+    /// To the roll of nodes, which is in the directory.
+    Roll(super::RollChange),
+    /// Leaves out the places that a lost part of the named outbox may have given away.
+    Skip(Name),
+}
+
+impl Command {
+    /// Whether it may change what running sessions, outboxes or nodes go by.
+    pub(crate) fn revises(&self) -> bool {
+        use DirectoryCommand::{Add, Invite, Redeem, Seen};
+        !matches!(self, Self::Sweep(_) | Self::Directory(Add(..) | Seen(..) | Invite(..) | Redeem { .. }))
+    }
 }
 
 /// A change to an outbox.

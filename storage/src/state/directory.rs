@@ -18,7 +18,7 @@ use super::{
 };
 use crate::Error;
 
-const INVITE_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+pub(super) const INVITE_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 /// A peer's record. Channels and queues have one too, for their cap and their pause.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

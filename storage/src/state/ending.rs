@@ -77,6 +77,15 @@ impl State {
         })
     }
 
+    /// Clients may know ids that this copy never heard of. None of those may come to name another message.
+    pub(super) fn skip(&mut self, name: &Name) -> Result<Applied, Error> {
+        const STRIDE: Seq = 1_000_000_000_000;
+        let outbox = self.outbox_mut(name)?;
+        outbox.last_seq += STRIDE;
+        outbox.forgotten_below = outbox.last_seq + 1;
+        Ok(Applied::Done)
+    }
+
     /// How `sender`'s messages stand.
     pub fn standing(&self, name: &Name, sender: &Name, seqs: &Seqs) -> Result<Standing, Error> {
         let Some(span) = seqs.first().zip(seqs.last()).map(|(first, last)| first.start..last.end) else {

@@ -17,6 +17,7 @@ mod page;
 mod pause;
 mod removal;
 mod replies;
+mod roll;
 pub(crate) mod rows;
 mod ruling;
 mod sealing;
@@ -37,6 +38,7 @@ pub use outbox::{OutboxSummary, Share};
 pub(crate) use page::bodies_in_row;
 pub use page::{Slice, StoredRun};
 pub use pause::Pause;
+pub use roll::{Roll, RollChange, Seat};
 use rows::Rows;
 pub use ruling::{Ruling, Setback, Waiting, Whereabouts};
 pub use sealing::KeyCommand;
@@ -126,6 +128,8 @@ impl State {
             Command::Directory(command) => self.apply_to_directory(command),
             Command::Sweep(now) => self.sweep(*now),
             Command::Expire(now) => self.expire(*now),
+            Command::Roll(change) => self.change_roll(change),
+            Command::Skip(name) => self.skip(name),
         };
         let applied = proposal.commands.iter().map(apply).collect::<Result<_, _>>()?;
         self.erase_unleased(&proposal.commands)?;

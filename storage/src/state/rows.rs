@@ -27,6 +27,7 @@ pub(crate) enum Table {
     Graves = 20,
     Timers = 21,
     Horizon = 22,
+    Roll = 100,
     Epoch = 60,
     Tokens = 61,
     Removals = 62,
@@ -214,19 +215,6 @@ impl Rows {
     /// sled has what was frozen.
     pub(crate) fn thaw(&mut self) {
         self.frozen = Arc::default();
-    }
-
-    /// Drops every row in favour of `rows`.
-    pub(crate) fn replace(&mut self, mut rows: Changes) -> Result<(), Error> {
-        for key in self.tree.iter().keys() {
-            rows.entry(RawKey::from_slice(&key.map_err(failed)?)).or_insert(None);
-        }
-        for key in self.frozen.keys() {
-            rows.entry(key.clone()).or_insert(None);
-        }
-        self.changed.clear();
-        self.frozen = Arc::new(rows);
-        Ok(())
     }
 }
 

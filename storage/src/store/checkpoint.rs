@@ -78,7 +78,7 @@ impl Chain {
         base.into_iter().chain((self.base + 1..=self.last).map(|number| file_name(DELTA, number)))
     }
 
-    pub(super) fn open(&self, disk: &Arc<dyn Disk>) -> Result<Vec<FrameReader>, Error> {
+    fn open(&self, disk: &Arc<dyn Disk>) -> Result<Vec<FrameReader>, Error> {
         self.files().map(|name| FrameReader::open(disk, &name)).collect()
     }
 
@@ -114,6 +114,17 @@ impl Chain {
         let base_bytes = write(disk, &file_name(BASE, self.last), manifest, rows)?;
         *self = Self { base: self.last, last: self.last, base_bytes, delta_bytes: 0 };
         self.remove_older(disk)
+    }
+
+    /// Replaces the chain with one file that holds another state.
+    pub(super) fn replace(
+        &mut self,
+        disk: &dyn Disk,
+        manifest: &Manifest,
+        rows: impl RowSource,
+    ) -> Result<(), Error> {
+        self.last += 1;
+        self.rebase(disk, manifest, rows)
     }
 
     pub(super) fn remove_older(&self, disk: &dyn Disk) -> Result<(), Error> {

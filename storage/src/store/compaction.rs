@@ -8,11 +8,8 @@ use super::{Core, GroupId, keeper::Keeper, raft_log::Record};
 use crate::{
     Error,
     disk::BLOCK,
-    log::{Body, Location, Log},
+    log::{Body, Location, Log, step},
 };
-
-/// How much is read, written and synced at a time.
-const STEP_BYTES: u64 = 2 << 20;
 
 /// Whether two lots of `live` bytes would share one segment, with its markers and padding.
 /// Otherwise a segment filled with copies could be sparse in its turn, and be copied for ever.
@@ -20,31 +17,20 @@ fn is_sparse(live: u64, size: u64) -> bool {
     2 * live + 8 * BLOCK as u64 + size / 128 <= size
 }
 
-/// Copies bodies from one log to the end of another, or of the same. Returns where the readable
-/// ones went; they are synced.
-pub(super) fn copy_bodies(
-    from: &Log,
-    to: &Log,
-    mut bodies: Vec<Location>,
-) -> Result<HashMap<Location, Location>, Error> {
+/// Copies bodies to the end of the log. Returns where the readable ones went; they are synced.
+fn copy_bodies(log: &Log, mut bodies: Vec<Location>) -> Result<HashMap<Location, Location>, Error> {
     bodies.sort();
     let (record, mut copies) = (codec::encode(&Record::<()>::Copies), HashMap::new());
     let mut rest = bodies.as_slice();
-    while !rest.is_empty() {
-        let totals = rest.iter().scan(0, |total, body| {
-            *total += u64::from(body.len);
-            Some(*total)
-        });
-        let step;
-        (step, rest) = rest.split_at(totals.take_while(|total| *total <= STEP_BYTES).count().max(1));
-        for (old, read) in step.iter().zip(from.read_blocking(step)?) {
+    while let Some(step) = rest.split_off(..step(rest)).filter(|step| !step.is_empty()) {
+        for (old, read) in step.iter().zip(log.read_blocking(step)?) {
             match read {
                 Ok(body) => copies
-                    .extend(to.append(&record, &[Body::from(body)])?.bodies.pop().map(|new| (*old, new))),
+                    .extend(log.append(&record, &[Body::from(body)])?.bodies.pop().map(|new| (*old, new))),
                 Err(unreadable) => tracing::error!("{unreadable}"),
             }
         }
-        to.sync_blocking()?;
+        log.sync_blocking()?;
     }
     Ok(copies)
 }
@@ -85,7 +71,7 @@ impl Keeper {
                 bodies.append(&mut found);
             })?;
         }
-        let copies = copy_bodies(&core.log, &core.log, bodies.clone())?;
+        let copies = copy_bodies(&core.log, bodies.clone())?;
         self.damaged
             .extend(bodies.iter().filter(|body| !copies.contains_key(body)).map(|body| body.at.segment));
         for (id, key) in rows {

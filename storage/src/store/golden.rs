@@ -123,8 +123,8 @@ async fn the_format_is_as_it_was() {
     let (id, mut found) = (GroupId::of(&name("bob")), String::new());
     let mut pin = |what: &str, bytes: &[u8]| writeln!(found, "{what} {}", hex(bytes)).unwrap();
 
-    let log_id = LogId::new(RaftLeaderId::new(2, 9), 300);
-    let members = Membership::new_with_defaults(vec![[9].into()], [11]);
+    let log_id = LogId::new(RaftLeaderId::new(2, 9.into()), 300);
+    let members = Membership::new_with_defaults(vec![[9.into()].into()], [11.into()]);
     let entry = |payload| codec::encode(&Record::Entry(id, Entry { log_id, payload }));
     pin("record.blank", &entry(EntryPayload::Blank));
     pin("record.membership", &entry(EntryPayload::Membership(members.clone())));
@@ -155,7 +155,7 @@ async fn the_format_is_as_it_was() {
     let rows = [(id, vec![1, 2], Some(vec![3])), (id, vec![4], None)];
     super::checkpoint::Chain::default().add_delta(&disk, &manifest, rows.into_iter().map(Ok)).unwrap();
     pin("file.delta", &file(&disk, "delta-000000000001"));
-    core.votes.set(&disk, id, Vote::new_committed(2, 9)).unwrap();
+    core.votes.change(&disk, id, |ballot| ballot.vote = Some(Vote::new_committed(2, 9.into()))).unwrap();
     pin("file.votes", &file(&disk, "votes"));
 
     assert!(found == include_str!("golden.txt"), "the bytes are now:\n{found}");

@@ -2,30 +2,34 @@
 
 use std::{
     collections::BTreeSet,
+    fmt,
     pin::Pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, ready},
 };
 
-use openraft::{Config, Raft, ServerState, SnapshotPolicy, raft::ClientWriteResult};
+use openraft::{Config, ServerState, SnapshotPolicy, error::Fatal, raft::ClientWriteResult};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use waypost_transport::Name;
 
 use super::{
     Core,
+    caller::Callers,
     machine::Machine,
-    raft::{Alone, Reached, Reply, Types},
+    raft::{Reached, Reply, Types},
     raft_log::{Entries, RaftLog},
+    retention::Retention,
 };
 use crate::{
     Error,
+    log::Location,
     state::{Applied, Command, Proposal, State},
 };
 
 /// Names a Raft group. The number of shards and the way names map to them are part of the format.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GroupId(u8);
 
 impl GroupId {
@@ -49,10 +53,28 @@ impl GroupId {
     }
 }
 
+impl fmt::Display for GroupId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if *self == Self::DIRECTORY { f.pad("the directory") } else { write!(f, "shard {}", self.0) }
+    }
+}
+
+/// How far a node's copy of the directory has come.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Edition {
+    /// The index of the last entry that was applied.
+    pub applied: Option<u64>,
+    /// Counts, since the store was opened, the changes that running actors must notice.
+    pub revision: u64,
+}
+
 /// This node's copy of a group.
 pub(super) struct Replica {
     pub(super) applied: Mutex<AppliedState>,
     pub(super) entries: Mutex<Entries>,
+    pub(super) retention: Mutex<Retention>,
+    /// Damaged bodies of entries that may be uncommitted, with the entries' indexes.
+    pub(super) flawed: Mutex<Vec<(u64, Location)>>,
 }
 
 pub(super) struct AppliedState {
@@ -66,6 +88,16 @@ pub(super) struct AppliedState {
 impl Core {
     pub(super) fn replica(&self, id: GroupId) -> &Replica {
         &self.replicas[id.index()]
+    }
+
+    /// Tells those who watch the directory that it has changed, if this group is it.
+    pub(super) fn announce(&self, id: GroupId, revises: bool) {
+        if id == GroupId::DIRECTORY {
+            let applied = self.replica(id).applied.lock().reached.log_id.map(|log_id| log_id.index);
+            self.edition.send_modify(|edition| {
+                *edition = Edition { applied, revision: edition.revision + u64::from(revises) }
+            });
+        }
     }
 
     /// The only way to a group's state, other than reading it.
@@ -91,34 +123,54 @@ impl AppliedState {
     }
 }
 
+type Raft = openraft::Raft<Types, Machine>;
+
 /// A handle on a Raft group. Clones share it.
 #[derive(Clone)]
 pub struct Group {
-    id: GroupId,
-    core: Arc<Core>,
-    raft: Raft<Types, Machine>,
+    pub(super) id: GroupId,
+    pub(super) core: Arc<Core>,
+    /// Replaced when the node gives up its copy.
+    raft: Arc<Mutex<Raft>>,
 }
 
 fn stopped(error: impl ToString) -> Error {
     Error::Raft(error.to_string())
 }
 
+async fn start_raft(core: &Arc<Core>, id: GroupId) -> Result<Raft, Error> {
+    let timeout = core.options.election_timeout.as_millis() as u64;
+    let config = Config {
+        cluster_name: id.to_string(),
+        // A follower waits out the maximum as its leader's lease, and then a time between the two.
+        election_timeout_min: timeout / 2,
+        election_timeout_max: timeout,
+        heartbeat_interval: timeout / 4,
+        // The keeper checkpoints all groups together, by log bytes, and says what to purge.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX,
+        // A snapshot takes as long as its backlog needs, and fails when its connection does.
+        install_snapshot_timeout: 7 * 24 * 3600 * 1000,
+        backoff: Some("10ms 20ms ...200ms".into()),
+        enable_tick: false,
+        enable_pre_vote: Some(true),
+        enable_elect: core.replica(id).flawed.lock().is_empty(),
+        // That campaign skips the pre-vote, and would unseat whoever has taken over.
+        enable_leader_restore: Some(false),
+        // Damage to a follower's last commit passes for a torn write. Otherwise the leader would panic.
+        allow_log_reversion: Some(true),
+        ..Config::default()
+    };
+    let (log, machine) = (RaftLog::new(core.clone(), id), Machine::new(core.clone(), id));
+    let config = Arc::new(config.validate().map_err(stopped)?);
+    Raft::new(core.options.node_id, config, Callers(core.clone(), id), log, machine).await.map_err(stopped)
+}
+
 impl Group {
     pub(super) async fn start(core: Arc<Core>, id: GroupId) -> Result<Self, Error> {
-        let config = Config {
-            cluster_name: format!("group-{}", id.0),
-            // The keeper checkpoints all groups together, by log bytes.
-            snapshot_policy: SnapshotPolicy::Never,
-            max_in_snapshot_log_to_keep: 0,
-            // A lone voter has nobody to send heartbeats to, and so no cause to wake.
-            enable_tick: false,
-            ..Config::default()
-        };
-        let (log, machine) = (RaftLog::new(core.clone(), id), Machine::new(core.clone(), id));
-        let raft =
-            Raft::new(core.options.node_id, Arc::new(config), Alone, log, machine).await.map_err(stopped)?;
+        let raft = Arc::new(Mutex::new(start_raft(&core, id).await?));
         let group = Self { id, core, raft };
-        match group.lead().await {
+        match group.lead_if_alone().await {
             Ok(()) => Ok(group),
             Err(error) => {
                 group.stop().await;
@@ -127,29 +179,59 @@ impl Group {
         }
     }
 
-    /// Becomes the leader, and applies all that the log holds.
-    async fn lead(&self) -> Result<(), Error> {
-        if !self.raft.is_initialized().await.map_err(stopped)? {
-            self.raft.initialize(BTreeSet::from([self.core.options.node_id])).await.map_err(stopped)?;
+    pub(super) fn raft(&self) -> Raft {
+        self.raft.lock().clone()
+    }
+
+    /// The only voter leads at once, and applies all that its log holds.
+    async fn lead_if_alone(&self) -> Result<(), Error> {
+        let (raft, alone) = (self.raft(), BTreeSet::from([self.core.options.node_id]));
+        let voters = raft.with_raft_state(|state| state.membership_state.effective().voter_ids().collect());
+        let voters: BTreeSet<_> = voters.await.map_err(stopped)?;
+        if voters.is_empty() && self.core.options.founds {
+            raft.initialize(alone).await.map_err(stopped)?;
+        } else if voters == alone {
+            raft.trigger().elect(false).await.map_err(stopped)?;
+        } else {
+            return Ok(());
         }
-        self.raft.wait(None).state(ServerState::Leader, "the only voter leads").await.map_err(stopped)?;
+        raft.wait(None).state(ServerState::Leader, "the only voter leads").await.map_err(stopped)?;
+        self.catch_up().await
+    }
+
+    /// As the leader, applies all that earlier leaders committed.
+    pub async fn catch_up(&self) -> Result<(), Error> {
         self.propose(Proposal::default()).await?.await.map(drop)
     }
 
     pub(super) async fn stop(&self) {
-        self.raft.shutdown().await.ok();
+        self.raft().shutdown().await.ok();
     }
 
-    /// Lets Raft know of the latest checkpoint, so that it purges the entries before it.
-    pub(super) async fn note_checkpoint(&self) -> Result<(), Error> {
-        self.raft.trigger().snapshot().await.map_err(stopped)
+    pub(super) async fn restart(&self) -> Result<(), Error> {
+        let raft = start_raft(&self.core, self.id).await?;
+        *self.raft.lock() = raft;
+        Ok(())
+    }
+
+    /// Which group it is.
+    pub fn id(&self) -> GroupId {
+        self.id
+    }
+
+    /// Tells of changes to the directory, whichever group this is.
+    pub fn editions(&self) -> watch::Receiver<Edition> {
+        self.core.edition.subscribe()
     }
 
     /// Hands a proposal to Raft. Proposals are applied in the order that these calls return in.
     pub async fn propose(&self, proposal: Proposal) -> Result<Ticket, Error> {
         let (reply, result) = oneshot::channel();
-        self.core.noted(self.raft.client_write_ff(proposal, Some(Reply(reply))).await.map_err(stopped))?;
-        Ok(Ticket { result, core: self.core.clone() })
+        match self.raft().client_write_ff(proposal, Some(Reply(reply))).await {
+            Ok(()) => Ok(Ticket { result, core: self.core.clone() }),
+            Err(Fatal::Stopped) => Err(Error::Deposed),
+            Err(fatal) => self.core.noted(Err(stopped(fatal))),
+        }
     }
 
     /// Proposes one command that has no body, and waits for its result.
@@ -176,10 +258,9 @@ impl Future for Ticket {
     type Output = Result<Vec<Applied>, Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
-        let result =
-            ready!(Pin::new(&mut self.result).poll(cx)).map_err(|_| stopped("it dropped a proposal"));
-        Poll::Ready(
-            self.core.noted(result.and_then(|result| result.map_err(stopped))).map(|response| response.data),
-        )
+        Poll::Ready(match ready!(Pin::new(&mut self.result).poll(cx)) {
+            Ok(Ok(response)) => Ok(response.data),
+            _ => Err(self.core.failure.get().cloned().unwrap_or(Error::Deposed)),
+        })
     }
 }

@@ -1,15 +1,69 @@
 //! sled, as the place where the latest checkpoint can be looked up. Its files are never trusted
 //! across a stop: its flush is no fsync, and verifying them would cost as much as a rebuild.
 
-use std::{io, path::Path, sync::Arc};
+use std::{io, ops::Bound, path::Path, sync::Arc};
+
+use serde_bytes::ByteBuf;
 
 use super::{GroupId, checkpoint::RowSource};
-use crate::{Error, state::rows::failed};
+use crate::{
+    Error,
+    log::Location,
+    state::{bodies_in_row, rows::failed},
+};
+
+const CHUNK_BYTES: usize = 256 << 10;
+
+/// Keys and their encoded rows.
+pub(super) type Chunk = Vec<(ByteBuf, ByteBuf)>;
+
+/// The next rows of a tree, and the bodies that they refer to in the order of the log.
+pub(super) fn chunk(tree: &sled::Tree, after: Option<&ByteBuf>) -> Result<(Chunk, Vec<Location>), Error> {
+    let from = after.map_or(Bound::Unbounded, |after| Bound::Excluded(&after[..]));
+    let (mut rows, mut bodies, mut bytes) = (Chunk::new(), Vec::new(), 0);
+    for row in tree.range::<&[u8], _>((from, Bound::Unbounded)) {
+        let (key, row) = row.map_err(failed)?;
+        bodies.extend(bodies_in_row(&key, &row)?);
+        rows.push((key.to_vec().into(), row.to_vec().into()));
+        bytes += key.len() + row.len();
+        if bytes >= CHUNK_BYTES {
+            break;
+        }
+    }
+    bodies.sort();
+    Ok((rows, bodies))
+}
+
+/// A tree of one group's rows.
+pub(super) struct Shelf {
+    pub(super) tree: sled::Tree,
+    /// Set if the tree goes when this does. A group's own trees go with the database.
+    db: Option<sled::Db>,
+}
+
+impl Shelf {
+    /// One row at a time: a sled batch would hold a process-wide lock against every reader.
+    pub(super) fn write(&self, key: &[u8], value: Option<&[u8]>) -> Result<(), Error> {
+        value
+            .map_or_else(|| self.tree.remove(key), |value| self.tree.insert(key, value))
+            .map(drop)
+            .map_err(failed)
+    }
+}
+
+impl Drop for Shelf {
+    fn drop(&mut self) {
+        if let (Some(db), Ok(runtime)) = (self.db.take(), tokio::runtime::Handle::try_current()) {
+            let name = self.tree.name();
+            runtime.spawn_blocking(move || db.drop_tree(name));
+        }
+    }
+}
 
 pub(super) struct Index {
     /// By group.
-    trees: Vec<sled::Tree>,
-    _db: sled::Db,
+    shelves: Vec<Shelf>,
+    db: sled::Db,
 }
 
 impl Index {
@@ -31,21 +85,37 @@ impl Index {
             .cache_capacity(cache_bytes)
             .open()
             .map_err(failed)?;
-        let trees = GroupId::all()
-            .map(|id| db.open_tree([id.index() as u8]))
-            .collect::<Result<_, _>>()
-            .map_err(failed)?;
-        Ok(Self { trees, _db: db })
+        let shelf = |id: GroupId| db.open_tree([id.index() as u8]).map(|tree| Shelf { tree, db: None });
+        Ok(Self { shelves: GroupId::all().map(shelf).collect::<Result<_, _>>().map_err(failed)?, db })
     }
 
     pub(super) fn tree(&self, id: GroupId) -> &sled::Tree {
-        &self.trees[id.index()]
+        &self.shelves[id.index()].tree
     }
 
-    /// One row at a time: a sled batch would hold a process-wide lock against every reader.
     pub(super) fn write(&self, id: GroupId, key: &[u8], value: Option<&[u8]>) -> Result<(), Error> {
-        let tree = self.tree(id);
-        value.map_or_else(|| tree.remove(key), |value| tree.insert(key, value)).map(drop).map_err(failed)
+        self.shelves[id.index()].write(key, value)
+    }
+
+    /// An empty tree that belongs to no group.
+    pub(super) fn shelf(&self) -> Result<Shelf, Error> {
+        let tree = self.db.open_tree(rand::random::<[u8; 16]>()).map_err(failed)?;
+        Ok(Shelf { tree, db: Some(self.db.clone()) })
+    }
+
+    pub(super) fn copy(&self, id: GroupId) -> Result<Shelf, Error> {
+        let copy = self.shelf()?;
+        for row in self.tree(id) {
+            row.and_then(|(key, row)| copy.tree.insert(key, row)).map_err(failed)?;
+        }
+        Ok(copy)
+    }
+
+    /// Gives a group another tree, and returns the one it had.
+    pub(super) fn replace(&mut self, id: GroupId, mut shelf: Shelf) -> Shelf {
+        let own = &mut self.shelves[id.index()];
+        std::mem::swap(&mut own.tree, &mut shelf.tree);
+        shelf
     }
 
     pub(super) fn rows(&self) -> impl RowSource {

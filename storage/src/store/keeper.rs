@@ -110,9 +110,9 @@ impl Keeper {
         if let Some((manifest, live)) = self.manifest.as_ref().zip(self.live.as_ref()) {
             let needed_from = core.oldest_unpurged().into_iter().fold(manifest.replay_from, Ord::min).segment;
             let segments = core.log.segments();
-            let mut dead =
-                segments.range(..needed_from).map(|(id, _)| *id).filter(|id| !live.contains_key(id));
-            dead.try_for_each(|id| core.log.retire(id))?;
+            let old = segments.range(..needed_from).map(|(id, _)| *id);
+            old.filter(|id| !live.contains_key(id) && !core.is_pinned(*id))
+                .try_for_each(|id| core.log.retire(id))?;
         }
         let segment = u64::from(core.options.log.segment_bytes);
         let fewest = if core.is_short()? { 0 } else { RESERVE_SPARES };
@@ -137,6 +137,15 @@ impl Core {
     ) -> Result<T, Error> {
         work(self.keeper.lock().as_mut().ok_or(Error::Closed)?)
     }
+
+    /// As [`Core::with_keeper`], off the async threads.
+    pub(super) async fn keep<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&mut Keeper, &Core) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let core = self.clone();
+        crate::blocking(move || core.with_keeper(|keeper| work(keeper, &core))).await
+    }
 }
 
 impl Store {
@@ -147,33 +156,28 @@ impl Store {
             biased;
             error = self.core.failure.wait() => error.clone(),
             Err(error) = async { self.core.noted(self.keep().await) } => error,
+            Err(error) = async { self.core.noted(self.scrub().await) } => error,
         }
     }
 
     /// Makes a checkpoint and copies sparse segments forward. Returns whether another has work to do.
     pub async fn checkpoint(&self) -> Result<bool, Error> {
-        let made = self.keeper(|keeper, core| keeper.try_checkpoint(core)).await?;
+        let made = self.core.keep(|keeper, core| keeper.try_checkpoint(core)).await?;
         if !made {
             tracing::warn!("the disk is too full for a checkpoint");
             return Ok(true);
         }
-        for group in self.groups.iter() {
-            group.note_checkpoint().await?;
-        }
-        self.keeper(|keeper, core| keeper.compact(core)).await
+        let reached =
+            self.core.keep(|keeper, _| Ok(GroupId::all().map(|id| keeper.reached(id)).collect::<Vec<_>>()));
+        let noted =
+            self.groups.iter().zip(reached.await?).map(|(group, at)| group.note_checkpoint(at.log_id));
+        futures_util::future::try_join_all(noted).await?;
+        self.core.keep(|keeper, core| keeper.compact(core)).await
     }
 
     /// Gives back the segments that the latest checkpoint freed, as far as Raft has let go of them.
     pub async fn reclaim(&self, busy: bool) -> Result<(), Error> {
-        self.keeper(move |keeper, core| keeper.reclaim(core, busy)).await
-    }
-
-    async fn keeper<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Keeper, &Core) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        let core: Arc<Core> = self.core.clone();
-        crate::blocking(move || core.with_keeper(|keeper| work(keeper, &core))).await
+        self.core.keep(move |keeper, core| keeper.reclaim(core, busy)).await
     }
 
     async fn keep(&self) -> Result<Infallible, Error> {
@@ -191,6 +195,7 @@ impl Store {
                 log.seal().await?;
                 seen = log.appended_bytes();
             }
+            unfinished |= core.has_pins();
             // An entry counts from when it is appended: nothing wakes this loop when it is applied.
             let pending = unfinished || core.oldest_unpurged().is_some();
             // On a full disk a segment must be free again before the log has filled the other.
@@ -203,7 +208,7 @@ impl Store {
             let overgrown =
                 seen - checkpointed.0 >= span || core.commands.load(Relaxed) >= CHECKPOINT_COMMANDS;
             if (busy && overgrown) || (pending && checkpointed.1.elapsed() >= CHECKPOINT_AFTER) {
-                unfinished = self.checkpoint().await?;
+                unfinished = self.checkpoint().await? | core.has_pins();
                 checkpointed = (seen, Instant::now());
                 self.reclaim(busy).await?;
                 // One more round once writes stop, to give up the spares that load needs.

@@ -7,7 +7,7 @@ use std::{
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::{
-    EntryPayload, OptionalSend, RaftSnapshotBuilder, StoredMembership,
+    EntryPayload, OptionalSend, RaftSnapshotBuilder, SnapshotMeta, StoredMembership,
     alias::{SnapshotMetaOf, StoredMembershipOf},
     storage::{EntryResponder, RaftStateMachine},
 };
@@ -17,7 +17,10 @@ use super::{
     raft::{Entry, LogId, Reached, Snapshot, Types},
     snapshot::Image,
 };
-use crate::{Error, state::Applied};
+use crate::{
+    Error,
+    state::{Applied, Command},
+};
 
 #[derive(Clone)]
 pub(super) struct Machine {
@@ -32,7 +35,13 @@ impl Machine {
         Self { core, id, forced: false }
     }
 
-    fn apply_entry(&self, Entry { log_id, payload }: Entry, is_own: bool) -> Result<Vec<Applied>, Error> {
+    pub(super) fn apply_entry(
+        &self,
+        Entry { log_id, payload }: Entry,
+        is_own: bool,
+    ) -> Result<Vec<Applied>, Error> {
+        let revises = self.id == GroupId::DIRECTORY
+            && matches!(&payload, EntryPayload::Normal(proposal) if proposal.commands.iter().any(Command::revises));
         let results = self.core.change(self.id, |applied| {
             applied.reached.log_id = Some(log_id);
             applied.state.tally.is_counting = is_own;
@@ -46,6 +55,7 @@ impl Machine {
             Ok(Vec::new())
         })?;
         self.core.commands.fetch_add(results.len() as u64, Relaxed);
+        self.core.announce(self.id, revises);
         Ok(results)
     }
 
@@ -58,6 +68,13 @@ impl Machine {
     }
 }
 
+fn snapshot(Reached { log_id, membership }: Reached) -> Snapshot {
+    Snapshot {
+        meta: SnapshotMeta { last_log_id: log_id, last_membership: membership },
+        snapshot: Image(None),
+    }
+}
+
 impl RaftSnapshotBuilder<Types> for Machine {
     type SnapshotData = Image;
 
@@ -67,7 +84,7 @@ impl RaftSnapshotBuilder<Types> for Machine {
                 if *forced {
                     keeper.checkpoint(core)?;
                 }
-                keeper.snapshot(core, *id)
+                Ok(snapshot(keeper.reached(*id)))
             })
         })
         .await
@@ -107,14 +124,14 @@ impl RaftStateMachine<Types> for Machine {
     async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, image: Image) -> io::Result<()> {
         let reached = Reached { log_id: meta.last_log_id, membership: meta.last_membership.clone() };
         self.blocking(|Self { core, id, .. }| {
-            core.with_keeper(|keeper| keeper.install(core, *id, reached, image))
+            core.noted(core.with_keeper(|keeper| keeper.install(core, *id, reached, image)))
         })
         .await
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
         let snapshot = self
-            .blocking(|Self { core, id, .. }| core.with_keeper(|keeper| keeper.snapshot(core, *id)))
+            .blocking(|Self { core, id, .. }| core.with_keeper(|keeper| Ok(snapshot(keeper.reached(*id)))))
             .await?;
         Ok(snapshot.meta.last_log_id.is_some().then_some(snapshot))
     }

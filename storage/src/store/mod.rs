@@ -1,34 +1,50 @@
 //! A node's storage: one commit log, and over it a Raft group for the directory and one for each
 //! shard of outboxes.
 
+mod answering;
+mod aside;
+mod caller;
 mod checkpoint;
 mod compaction;
 mod group;
 mod index;
 mod keeper;
 mod machine;
+mod membership;
+mod mending;
+mod network;
 mod open;
+mod parcel;
 mod raft;
 mod raft_log;
+mod retention;
 mod snapshot;
 mod space;
+mod survival;
 mod votes;
 
 use std::{
     path::PathBuf,
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use group::Replica;
-pub use group::{Group, GroupId, Ticket};
+pub use group::{Edition, Group, GroupId, Ticket};
 use keeper::Keeper;
+pub use membership::{Move, Role, View};
+pub use network::{Network, Track};
 use parking_lot::Mutex;
+use snapshot::Import;
+pub use snapshot::{Export, Part};
 pub use space::Space;
-use tokio::sync::{Notify, SetOnce};
+pub use survival::Remains;
+use tokio::sync::{Notify, SetOnce, watch};
 use votes::Votes;
+use waypost_transport::cluster::NodeId;
 
 use crate::{
     Error,
@@ -44,7 +60,13 @@ pub struct StoreOptions {
     /// A directory for sled. Whatever is in it is removed.
     pub index_dir: PathBuf,
     /// This node in every Raft group.
-    pub node_id: u64,
+    pub node_id: NodeId,
+    /// Whether a group that has no members starts with this node as its only one.
+    pub founds: bool,
+    /// The way to the other nodes.
+    pub network: Option<Arc<dyn Network>>,
+    /// A leader that is silent for 1.5 to 2 times this long is replaced.
+    pub election_timeout: Duration,
     /// For the log.
     pub log: LogOptions,
     /// Log bytes between checkpoints, which bounds what a start replays.
@@ -69,6 +91,8 @@ struct Core {
     commands: AtomicU64,
     /// Notified when a Raft log lets go of entries.
     purged: Notify,
+    pins: Mutex<Vec<Weak<retention::Pin>>>,
+    edition: watch::Sender<Edition>,
     failure: SetOnce<Error>,
 }
 
@@ -87,11 +111,13 @@ pub struct Store {
 }
 
 impl Store {
-    /// Recovers the store and returns when every group has applied its log and takes proposals.
-    /// What the report holds has been logged.
+    /// Recovers the store and returns when each group of which this node is the only voter has
+    /// applied its log and takes proposals. What the report holds has been logged.
     pub async fn open(options: StoreOptions) -> Result<(Self, Report), Error> {
         let (core, report) = crate::blocking(move || Core::open(options)).await?;
         let core = Arc::new(core);
+        core.fit_mender();
+        core.announce(GroupId::DIRECTORY, false);
         let starts = GroupId::all().map(|id| Group::start(core.clone(), id));
         let (mut groups, mut failure) = (Vec::new(), None);
         for started in futures_util::future::join_all(starts).await {

@@ -68,12 +68,13 @@ impl Core {
                     format!("entry {index} of group {} is missing before it", id.index()),
                 ));
             }
-            if votes.get(id).is_none() && entries.last().is_some_and(|last| last.index > 0) {
+            if votes.get(id).vote.is_none() && entries.last().is_some_and(|last| last.index > 0) {
                 return Err(disk.damage(votes::FILE, 0, "the file is missing").into());
             }
             let state = State::new(Rows::new(index.tree(id).clone()), live)?;
             let applied = Mutex::new(AppliedState { state, reached, whole: true });
-            replicas.push(Replica { applied, entries: Mutex::new(entries) });
+            let (retention, flawed) = Default::default();
+            replicas.push(Replica { applied, entries: Mutex::new(entries), retention, flawed });
         }
 
         // No file was changed up to here, so a store that is refused stays as it was found.
@@ -81,6 +82,14 @@ impl Core {
         chain.remove_older(&**disk)?;
         for name in disk.names()?.iter().filter(|name| name.ends_with(UNFINISHED)) {
             disk.at(name, || disk.remove(name))?;
+        }
+        for replica in replicas.iter().filter(|_| !report.damaged_bodies.is_empty()) {
+            for (index, body) in replica.entries.lock().bodies() {
+                replica
+                    .flawed
+                    .lock()
+                    .extend(log.read_blocking(&[body])?[0].is_err().then_some((index, body)));
+            }
         }
         let live_bytes: u64 = replicas.iter().map(|replica| replica.applied.lock().state.live.total).sum();
         let core = Self {
@@ -92,6 +101,8 @@ impl Core {
             live_bytes: live_bytes.into(),
             commands: 0.into(),
             purged: Default::default(),
+            pins: Default::default(),
+            edition: Default::default(),
             failure: Default::default(),
             options,
         };

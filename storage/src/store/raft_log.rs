@@ -7,7 +7,7 @@ use openraft::{
     storage::{IOFlushed, RaftLogStorage},
 };
 use serde::{Deserialize, Serialize};
-use waypost_transport::codec;
+use waypost_transport::{Load, codec};
 
 use super::{
     Core, GroupId,
@@ -16,8 +16,11 @@ use super::{
 use crate::{
     Error,
     log::{Location, Position},
-    state::Bodies,
+    state::{Bodies, Proposal},
 };
+
+/// The most that goes to a follower in one frame, unless it is one entry: commands, and bytes of bodies.
+const PARCEL: Load = Load::new(1024, 1 << 20);
 
 /// A record of the commit log. `E` is an entry or a reference to one.
 #[derive(Serialize, Deserialize)]
@@ -32,8 +35,19 @@ pub(super) enum Record<E = Entry> {
 /// The entries that are not purged. Their bodies stay in the commit log.
 #[derive(Default)]
 pub(super) struct Entries {
-    by_index: BTreeMap<u64, (Position, Entry)>,
+    by_index: BTreeMap<u64, Logged>,
     purged: Option<LogId>,
+}
+
+struct Logged {
+    commit: Position,
+    entry: Entry,
+    /// A running count of commands, this entry's included.
+    commands: u64,
+}
+
+fn proposal(entry: &Entry) -> Option<&Proposal> {
+    if let EntryPayload::Normal(proposal) = &entry.payload { Some(proposal) } else { None }
 }
 
 impl Entries {
@@ -46,7 +60,9 @@ impl Entries {
             proposal.bodies = Bodies::Logged(bodies.into());
         }
         if self.purged.is_none_or(|purged| entry.log_id.index > purged.index) {
-            self.by_index.insert(entry.log_id.index, (commit, entry));
+            let before = self.by_index.last_key_value().map_or(0, |(_, last)| last.commands);
+            let commands = before + proposal(&entry).map_or(0, |proposal| proposal.commands.len() as u64);
+            self.by_index.insert(entry.log_id.index, Logged { commit, entry, commands });
         }
     }
 
@@ -59,11 +75,35 @@ impl Entries {
         self.by_index
             .range(log_id.map_or(0, |log_id| log_id.index + 1)..)
             .next()
-            .map(|(_, (commit, _))| *commit)
+            .map(|(_, logged)| logged.commit)
+    }
+
+    /// About how many commands follow the entry `index`, and where they start; `None` if some are purged.
+    pub(super) fn backlog_after(&self, index: Option<u64>) -> Option<(u64, Option<Position>)> {
+        let mut rest =
+            self.by_index.range(index.map_or(0, |index| index.saturating_add(1))..).map(|(_, logged)| logged);
+        let first = rest.next();
+        let commands = first.zip(rest.next_back()).map_or(0, |(first, last)| last.commands - first.commands);
+        (index >= self.purged_index()).then_some((commands, first.map(|first| first.commit)))
+    }
+
+    pub(super) fn purged_index(&self) -> Option<u64> {
+        self.purged.map(|purged| purged.index)
+    }
+
+    pub(super) fn all(&self) -> Vec<Entry> {
+        self.by_index.values().map(|logged| logged.entry.clone()).collect()
+    }
+
+    /// Each body, with the index of its entry.
+    pub(super) fn bodies(&self) -> impl Iterator<Item = (u64, Location)> {
+        self.by_index.iter().flat_map(|(index, logged)| {
+            proposal(&logged.entry).into_iter().flat_map(Proposal::locations).map(|body| (*index, *body))
+        })
     }
 
     pub(super) fn last(&self) -> Option<LogId> {
-        self.by_index.last_key_value().map(|(_, (_, entry))| entry.log_id).or(self.purged)
+        self.by_index.last_key_value().map(|(_, logged)| logged.entry.log_id).or(self.purged)
     }
 
     /// The first index that is missing before the last, and the commit after the hole.
@@ -72,7 +112,7 @@ impl Entries {
         let mut entries = self.by_index.iter().zip(expected);
         entries
             .find(|((index, _), expected)| *index != expected)
-            .map(|((_, (commit, _)), expected)| (expected, *commit))
+            .map(|((_, logged), expected)| (expected, logged.commit))
     }
 }
 
@@ -92,18 +132,17 @@ impl RaftLog {
     }
 
     fn push(&self, entry: Entry) -> Result<(), Error> {
-        let bodies = match &entry.payload {
-            EntryPayload::Normal(proposal) => match &proposal.bodies {
-                Bodies::Carried(bodies) => bodies.as_slice(),
-                Bodies::Logged(_) => unreachable!("an entry is appended with its bodies"),
-            },
-            _ => &[],
+        let (bodies, is_own) = match proposal(&entry).map(|proposal| &proposal.bodies) {
+            Some(Bodies::Carried(bodies)) => (bodies.as_slice(), true),
+            Some(Bodies::Copied(bodies)) => (bodies.as_slice(), false),
+            Some(Bodies::Logged(_)) => unreachable!("an entry is appended with its bodies"),
+            None => (&[][..], false),
         };
         let record = codec::encode(&Record::Entry(self.id, &entry));
         // Held across the append, so that a checkpoint sees every entry that is in the log.
         let mut entries = self.entries();
         let appended = self.core.log.append(&record, bodies)?;
-        for (location, body) in appended.bodies.iter().zip(bodies) {
+        for (location, body) in appended.bodies.iter().zip(bodies).filter(|_| is_own) {
             self.core.log.remember(*location, body.bytes().clone());
         }
         entries.push(appended.commit, entry, appended.bodies);
@@ -122,11 +161,30 @@ impl RaftLogReader<Types> for RaftLog {
     {
         let entries = self.entries();
         let from = entries.by_index.range((range.start_bound(), std::ops::Bound::Unbounded));
-        Ok(from.take_while(|(index, _)| range.contains(index)).map(|(_, (_, entry))| entry.clone()).collect())
+        Ok(from
+            .take_while(|(index, _)| range.contains(index))
+            .map(|(_, logged)| logged.entry.clone())
+            .collect())
+    }
+
+    /// Raft's own limit counts entries, however large.
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        let (entries, mut load, mut batch) = (self.entries(), Load::ZERO, Vec::new());
+        for (_, Logged { entry, .. }) in entries.by_index.range(start..end.max(start)) {
+            load += proposal(entry).map_or(Load::ZERO, |proposal| {
+                let bytes = proposal.locations().iter().map(|body| u64::from(body.len)).sum();
+                Load::new(proposal.commands.len() as u64, bytes)
+            });
+            if !load.fits(PARCEL) && !batch.is_empty() {
+                break;
+            }
+            batch.push(entry.clone());
+        }
+        Ok(batch)
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.core.votes.get(self.id))
+        Ok(self.core.votes.get(self.id).vote)
     }
 }
 
@@ -146,7 +204,12 @@ impl RaftLogStorage<Types> for RaftLog {
         let (Self { core, id }, vote) = (self.clone(), *vote);
         // Raft's writes must last in the order they were made.
         self.noted(self.core.log.sync().await)?;
-        self.noted(crate::blocking(move || core.votes.set(&*core.options.disk, id, vote)).await)
+        self.noted(
+            crate::blocking(move || {
+                core.votes.change(&*core.options.disk, id, |ballot| ballot.vote = Some(vote))
+            })
+            .await,
+        )
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>

@@ -4,8 +4,8 @@ use std::{ops::ControlFlow, sync::Arc};
 
 use bytes::Bytes;
 use openraft::{
-    RaftLogReader, RaftSnapshotBuilder, StorageError,
-    storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine},
+    RaftLogReader, StorageError,
+    storage::{RaftLogStorage, RaftLogStorageExt},
     testing::{
         blank_ent,
         log::{StoreBuilder, Suite},
@@ -15,10 +15,11 @@ use tempfile::TempDir;
 use waypost_transport::{Lane, Name, Seq, Timestamp, frame::Incarnation};
 
 use super::{
-    Core, GroupId, Store, StoreOptions,
+    Core, GroupId, Import, Store, StoreOptions,
     machine::Machine,
-    raft::{Snapshot, Types, Vote},
+    raft::{Types, Vote},
     raft_log::RaftLog,
+    snapshot::Image,
 };
 use crate::{
     disk::{Access, Disk, MemoryDisk},
@@ -30,7 +31,10 @@ pub(super) fn options(disk: &MemoryDisk, dir: &TempDir) -> StoreOptions {
     StoreOptions {
         disk: Arc::new(disk.clone()),
         index_dir: dir.path().join("index"),
-        node_id: 0,
+        node_id: 0.into(),
+        founds: true,
+        network: None,
+        election_timeout: std::time::Duration::from_millis(600),
         log: LogOptions {
             segment_bytes: 64 << 10,
             cache_bytes: 0,
@@ -110,11 +114,15 @@ async fn messages(core: &Core) -> Vec<(Seq, Bytes)> {
     seqs.into_iter().zip(core.log.read(locations).await.unwrap().into_iter().map(Result::unwrap)).collect()
 }
 
-async fn install(from: &Store, on: &Arc<Core>) -> std::io::Result<()> {
+async fn install(from: &Store, on: &Arc<Core>) -> u64 {
     let id = GroupId::of(&bob());
-    let mut builder = Machine::new(from.core.clone(), id).get_snapshot_builder().await;
-    let Snapshot { meta, snapshot } = builder.build_snapshot().await.unwrap();
-    Machine::new(on.clone(), id).install_snapshot(&meta, snapshot).await
+    let (mut export, mut import) = (from.export(id).await.unwrap(), Import::begin(on).await.unwrap());
+    while let Some((part, payload)) = export.next().await.unwrap() {
+        import = import.take(part, payload).await.unwrap();
+    }
+    let (reached, image) = (export.reached.clone(), Image(Some(import)));
+    on.keep(move |keeper, core| keeper.install(core, id, reached, image)).await.unwrap();
+    export.damaged()
 }
 
 #[tokio::test]
@@ -124,7 +132,7 @@ async fn a_snapshot_brings_its_live_bodies_replaces_what_was_there_and_outlasts_
     let source = store_with(&source_disk, &source_dir, "alice", 150).await;
     store_with(&disk, &dir, "dave", 100).await.close().await.unwrap();
     let (_dir, target) = core_on(&disk).await;
-    install(&source, &target).await.unwrap();
+    assert_eq!(install(&source, &target).await, 0);
 
     let expected: Vec<_> = (2..150).map(|n| (n + 1, Bytes::from(format!("alice says {n}")))).collect();
     assert_eq!(messages(&target).await, expected);
@@ -139,16 +147,16 @@ async fn a_snapshot_brings_its_live_bodies_replaces_what_was_there_and_outlasts_
 }
 
 #[tokio::test]
-async fn a_snapshot_with_a_damaged_body_is_not_installed() {
+async fn a_body_that_is_damaged_at_the_source_of_a_snapshot_never_passes_for_sound() {
     let (disk, dir) = (MemoryDisk::default(), TempDir::new().unwrap());
     let source = store_with(&disk, &dir, "alice", 5).await;
     let at = live(&source.core)[1].1.at;
     disk.open(&at.segment.to_string(), Access::Write).unwrap().write_at(b"?", at.offset.into()).unwrap();
 
     let (_dir, target) = core_on(&MemoryDisk::default()).await;
-    let error = install(&source, &target).await.unwrap_err();
-    assert!(error.to_string().contains("lacks some of its bodies"), "{error}");
-    assert_eq!(live(&target), []);
+    assert_eq!(install(&source, &target).await, 1);
+    let read = target.log.read(live(&target).into_iter().map(|(_, body)| body).collect()).await.unwrap();
+    assert_eq!(read.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, true]);
 }
 
 #[tokio::test]
@@ -156,9 +164,9 @@ async fn a_checkpoint_keeps_entries_that_are_logged_and_not_yet_applied() {
     let disk = MemoryDisk::default();
     let (_dir, core) = core_on(&disk).await;
     let mut log = RaftLog::new(core.clone(), GroupId::DIRECTORY);
-    log.save_vote(&Vote::new(1, 0)).await.unwrap();
+    log.save_vote(&Vote::new(1, 0.into())).await.unwrap();
     for index in 0..3 {
-        log.blocking_append([blank_ent::<Types>(1, 0, index)]).await.unwrap();
+        log.blocking_append([blank_ent::<Types>(1, 0.into(), index)]).await.unwrap();
     }
     crate::blocking(move || core.with_keeper(|keeper| keeper.checkpoint(&core))).await.unwrap();
 

@@ -40,7 +40,10 @@ impl Rig {
         let options = StoreOptions {
             disk: Arc::new(disk.clone()),
             index_dir: index.path().join("index"),
-            node_id: 1,
+            node_id: 1.into(),
+            founds: true,
+            network: None,
+            election_timeout: Duration::from_millis(600),
             log: LogOptions { segment_bytes, cache_bytes: 0, create, progress: Default::default() },
             checkpoint_bytes: 4 * u64::from(segment_bytes),
             index_cache_bytes: 1 << 20,
