@@ -33,6 +33,7 @@ use crate::{
     errand::{Errand, Finding},
     line::{Caller, Line},
     mailbox::{Behavior, Fault, Next},
+    outbox::queue,
     removal,
     rights::Rights,
     site::Site,
@@ -220,6 +221,7 @@ async fn answer(
         }
         DirectoryRequest::Access(name, request) => access::answer(site, line, name, request).await,
         DirectoryRequest::Keys(request) => crate::sealing::answer(site, line, request).await,
+        DirectoryRequest::Queues(after) => queue::admin::list(site, line, after).map(Ok),
         _ if !line.rights().is_operator() => Ok(Err(Denial::Forbidden)),
         Add(names, profile, role) => match removal::finish(site, &names).await? {
             Ok(()) => change(DirectoryCommand::Add(names, profile, role)).await,
@@ -244,6 +246,7 @@ async fn answer(
         DirectoryRequest::WithDead(after) => Ok(crate::outbox::with_dead(site, after).await),
         SetFlow(flow) => change(DirectoryCommand::SetFlow(flow)).await,
         SetThrottle(profile, throttle) => change(DirectoryCommand::SetThrottle(profile, throttle)).await,
+        DirectoryRequest::Queue(name, change) => queue::admin::change(site, name, change).await,
         Kick(name) if site.peer(&name)?.is_none() => Ok(Err(Denial::UnknownPeer(name))),
         Kick(name) => {
             let findings = site.ask_all(Errand::Kick(name, line.incarnation)).await;

@@ -6,7 +6,13 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use waypost_storage::disk::BLOCK;
 use waypost_transport::{
-    Load, frame::Welcome, message::SizeLimit, peer::Profile, quic::IDLE_BACKSTOP, verdict::Retry,
+    Load,
+    frame::Welcome,
+    message::SizeLimit,
+    peer::Profile,
+    queue::{InvalidTerm, QueueEdit, Terms},
+    quic::IDLE_BACKSTOP,
+    verdict::Retry,
 };
 
 const KIB: u64 = 1 << 10;
@@ -80,6 +86,9 @@ pub struct Settings {
     /// An outbox with nothing to do stops after this long. Starting one takes microseconds.
     #[serde(with = "humantime_serde")]
     pub outbox_idle: Duration,
+    /// How long a lease lasts without a heartbeat, unless its queue has its own term.
+    #[serde(with = "humantime_serde")]
+    pub lease: Duration,
     /// So many failed attempts make a dead letter, unless a queue has its own limit.
     pub attempts: u32,
     /// The pause after a first failed attempt. It doubles with each further one.
@@ -151,6 +160,7 @@ impl Default for Settings {
             checkpoint: Size(128 * MIB),
             index_cache: Size(8 * MIB),
             outbox_idle: Duration::from_secs(5),
+            lease: Duration::from_secs(120),
             attempts: 5,
             backoff: Duration::from_secs(1),
             election_timeout: Duration::from_millis(600),
@@ -217,9 +227,10 @@ impl Settings {
         count("max_connections", self.max_connections as u64, 1)?;
         count("max_connections_per_peer", self.max_connections_per_peer as u64, 1)?;
         time("outbox_idle", self.outbox_idle, instant, "")?;
-        count("attempts", self.attempts.into(), 1)?;
-        time("backoff", self.backoff, Duration::ZERO, "")?;
         time("election_timeout", self.election_timeout, 100 * instant, "")?;
+        let (lease, attempts, backoff) = (Some(self.lease), Some(self.attempts), Some(self.backoff));
+        let terms = QueueEdit { lease, attempts, backoff, max_leased: None };
+        terms.check().map_err(|InvalidTerm { key, value, rule }| InvalidSetting { key, value, rule })?;
         for kind in [Profile::Service, Profile::Agent, Profile::Device] {
             let (profile, key) = (self.profile(kind), |name| format!("{kind}.{name}"));
             count(&key("window_messages"), profile.window_messages, 1)?;
@@ -248,8 +259,13 @@ impl Settings {
         Load::new(self.outbox_messages, self.outbox_bytes.0)
     }
 
-    pub(crate) fn retry(&self) -> Retry {
-        Retry { attempts: self.attempts, backoff: self.backoff }
+    /// Those of a queue that has none of its own. Peers' outboxes retry by them too.
+    pub(crate) fn terms(&self) -> Terms {
+        Terms {
+            lease: self.lease,
+            retry: Retry { attempts: self.attempts, backoff: self.backoff },
+            max_leased: 16_384,
+        }
     }
 
     /// The cap on all outboxes together, in bytes.

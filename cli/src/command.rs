@@ -82,6 +82,11 @@ enum Command {
     Ack(ack::Args),
     /// Discard everything in a peer's outbox
     Purge(control::Purge),
+    /// Add, list, change and remove work queues
+    #[command(subcommand)]
+    Queue(crate::queue::Command),
+    /// Run a command for each job of a queue, or for each of your own messages
+    Work(crate::work::Args),
     /// Show, replay or purge messages that expired or kept failing
     #[command(subcommand)]
     Dead(crate::dead::Command),
@@ -163,6 +168,8 @@ impl Command {
             Self::Sealed(command) => crate::sealed::run(command, context).await,
             Self::Ack(args) => ack::run(args, context).await,
             Self::Purge(args) => control::purge(args, context).await,
+            Self::Queue(command) => crate::queue::run(command, context).await,
+            Self::Work(args) => crate::work::run(args, context).await,
             Self::Dead(command) => crate::dead::run(command, context).await,
             Self::Cancel(args) => crate::dead::cancel(args, context).await,
             Self::Pause(pause) => control::set_flow(None, pause.flow(), context).await,

@@ -18,6 +18,7 @@ mod mcp;
 mod notices;
 mod order;
 mod peer;
+mod queue;
 mod recv;
 mod request;
 mod sealed;
@@ -26,5 +27,6 @@ mod serve;
 mod signals;
 mod spool;
 mod terminal;
+mod work;
 
 pub use command::run;

@@ -70,6 +70,12 @@ impl Shared {
         self.closing.load(Ordering::Acquire)
     }
 
+    /// Whether the relay has every acknowledgement, and every verdict on a job.
+    pub(crate) fn is_confirmed(&self) -> bool {
+        let has_acks = self.receiving.lock().acks.are_confirmed();
+        has_acks && !self.calls.lock().has_verdicts()
+    }
+
     fn begin_closing(&self) {
         self.closing.store(true, Ordering::Release);
         self.wake_driver();
@@ -193,7 +199,7 @@ impl Client {
         self.close_replies().await;
         self.shared().begin_closing();
         self.stopped().await;
-        if self.shared().receiving.lock().acks.are_confirmed() { Ok(()) } else { Err(Error::Unconfirmed) }
+        if self.shared().is_confirmed() { Ok(()) } else { Err(Error::Unconfirmed) }
     }
 }
 

@@ -193,7 +193,7 @@ impl Driver {
         // Sends that have a deadline of their own get all of it.
         if self.shared.is_closing() && (sends_settled || sends_due.is_none()) {
             let due = *self.closing_since.get_or_insert(now) + self.shared.timeout.unwrap_or(CLOSING_GRACE);
-            if now >= due || (sends_settled && self.shared.receiving.lock().acks.are_confirmed()) {
+            if now >= due || (sends_settled && self.shared.is_confirmed()) {
                 return Err(Error::Closed);
             }
             closing_due = Some(due);

@@ -37,6 +37,7 @@ mod event;
 pub mod inspect;
 mod login;
 mod options;
+mod queue;
 mod receiving;
 mod relays;
 mod requests;
@@ -55,6 +56,7 @@ pub use error::Error;
 pub use event::{Deferral, Event};
 pub use login::{enrol, login};
 pub use options::Options;
+pub use queue::{InvalidPoll, Job, Poll, Settling};
 pub use receiving::{Delivery, ReceiveOptions, Receiver};
 pub use sending::{Chain, Message, NotStored, Outcome, Pending};
 pub use traffic::Traffic;
@@ -70,8 +72,9 @@ pub use waypost_transport::{
     invite::Invite,
     message::{Headers, Key, SizeLimit},
     peer::{Action, Activity, Block, Flow, PeerDetails, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
+    queue::{InvalidTerm, LeaseId, LeaseOptions, QueueEdit, QueueInfo, Terms},
     reply::ReplyTo,
     timing::{Schedule, Timing},
     token::Token,
-    verdict::{Fate, Verdict},
+    verdict::{Fate, Retry, Verdict},
 };

@@ -1,6 +1,6 @@
 //! Requests with one reply each: everything but the flow of messages.
 
-use std::ops::Range;
+use std::{ops::Range, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,7 @@ use crate::{
     dead::{DeadPage, DeadRequest},
     invite::Invite,
     peer::{Block, Flow, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
+    queue::{InvalidTerm, Jobs, QueueChange, QueueInfo, WorkRequest},
     token::Token,
     verdict::{Fate, Verdict},
 };
@@ -61,6 +62,10 @@ pub enum DirectoryRequest {
     WithDead(Option<Name>),
     /// About key packages.
     Keys(crate::sealing::KeyRequest),
+    /// Adds, changes or removes a queue.
+    Queue(Name, QueueChange),
+    /// The next page of queues after this one.
+    Queues(Option<Name>),
 }
 
 /// A request about one outbox.
@@ -93,12 +98,19 @@ pub enum OutboxRequest {
     Cancel(Seq),
     /// About its owner's reports on sealed messages.
     Reports(crate::sealing::ReportRequest),
+    /// To a queue.
+    Work(WorkRequest),
 }
 
 impl OutboxRequest {
     /// Whether its reply may wait for an event, and so must not hold up other requests.
     pub fn may_wait(&self) -> bool {
-        matches!(self, Self::Receipt(_) | Self::Dead(DeadRequest::List(_) | DeadRequest::Replay(_)))
+        matches!(
+            self,
+            Self::Receipt(_)
+                | Self::Dead(DeadRequest::List(_) | DeadRequest::Replay(_))
+                | Self::Work(WorkRequest::Lease(_) | WorkRequest::Heartbeat { .. })
+        )
     }
 }
 
@@ -111,6 +123,7 @@ impl Request {
         !matches!(
             self,
             Self::Directory(DirectoryRequest::Add(..) | DirectoryRequest::Kick(_))
+                | Self::Directory(DirectoryRequest::Queue(_, QueueChange::Add(_) | QueueChange::Remove))
                 | Self::Outbox(_, OutboxRequest::Purge)
                 | Self::Outbox(_, OutboxRequest::Cancel(_) | OutboxRequest::Dead(DeadRequest::Purge(_)))
         )
@@ -152,6 +165,14 @@ pub enum Response {
     Sealing(crate::sealing::Reply),
     /// What an inquiry found.
     Insight(crate::inspect::Insight),
+    /// How a queue stands.
+    Queue(QueueInfo),
+    /// A lease, unless no job came in time.
+    Jobs(Option<Jobs>),
+    /// A lease is renewed for this long.
+    Term(Duration),
+    /// A verdict is on disk, but for these jobs, whose lease was lost.
+    Lost(Seqs),
 }
 
 /// How stored messages ended. For several, it is the latest variant that holds for any of them.
@@ -232,4 +253,16 @@ pub enum Denial {
     /// The caller publishes too often.
     #[error("rate_limited: keys were changed too often")]
     KeysChangedTooOften,
+    /// The request is about queues, and names something else.
+    #[error("{0} is not a queue")]
+    NotAQueue(Name),
+    /// The caller may not read the queue.
+    #[error("forbidden: this peer may not work {0}")]
+    NotAWorker(Name),
+    /// The lease does not cover the job, or no longer does.
+    #[error("the lease is lost: it ran out, or its job has ended")]
+    LeaseLost,
+    /// A queue cannot have that term.
+    #[error("{0}")]
+    InvalidTerm(InvalidTerm),
 }

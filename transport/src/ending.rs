@@ -85,6 +85,14 @@ impl Hangup {
         }))
     }
 
+    /// Whether either side ended it with this code.
+    pub fn is(&self, ending: Ending) -> bool {
+        match self {
+            Self::Local(own, _) => *own == ending,
+            Self::Lost(error) => ending.caused(error),
+        }
+    }
+
     /// Tells the other side, if it does not know.
     pub fn close(&self, connection: &Connection) {
         if let Self::Local(ending, detail) = self {

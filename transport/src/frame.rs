@@ -240,6 +240,7 @@ impl RelayFrame {
     pub fn enclosure(&mut self) -> Option<&mut Bytes> {
         match self {
             Self::Reply(_, Ok(Response::Dead(page))) => Some(&mut page.payload),
+            Self::Reply(_, Ok(Response::Jobs(Some(jobs)))) => Some(&mut jobs.payload),
             _ => None,
         }
     }

@@ -22,6 +22,7 @@ pub mod message;
 pub mod name;
 pub mod outlet;
 pub mod peer;
+pub mod queue;
 pub mod quic;
 pub mod refusal;
 pub mod reply;

@@ -19,7 +19,7 @@ use super::{desk::Desk, fetch::Fetch, walk::Walk};
 use crate::{line::Line, mailbox::Fault, session::ToSession};
 
 /// How much is looked up, and read from disk, at a time.
-const STEP: Load = Load::new(256, 1 << 20);
+pub(super) const STEP: Load = Load::new(256, 1 << 20);
 
 /// Why a lane delivers no more for now.
 enum Halt {

@@ -34,7 +34,7 @@ use crate::{
 
 /// A peer's verdict on a message of its own outbox.
 pub(super) fn judge(desk: &mut Desk, call: Call, seq: Seq, mark: u64, verdict: Verdict) {
-    let (seqs, retry) = ((seq..seq.saturating_add(1)).into(), desk.site.settings().retry());
+    let (seqs, retry) = ((seq..seq.saturating_add(1)).into(), desk.site.settings().terms().retry);
     let ruling = Ruling { seqs, verdict: verdict.abridged(), mark, retry, at: Timestamp::now() };
     call.submit(desk, OutboxCommand::Rule(ruling), |caller, id| Sequel::Judged(caller, id, seq));
 }

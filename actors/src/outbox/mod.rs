@@ -12,6 +12,7 @@ mod graveyard;
 mod hold;
 mod intake;
 mod published;
+pub(crate) mod queue;
 mod replies;
 mod reports;
 mod requests;
@@ -27,13 +28,14 @@ pub(crate) use graveyard::with_dead;
 use hold::Holds;
 pub(crate) use hold::{Claimant, PERMITS_PER_CLAIM};
 use intake::{Admitted, Intakes};
+use queue::{Queue, Settlement};
 use requests::Watches;
 use tokio::time::Instant;
 use waypost_storage::state::{Applied, OutboxCommand, Peer, Policy};
 use waypost_transport::{
-    Lane, Name, Seq, Seqs,
+    Kind, Lane, Name, Seq, Seqs,
     budget::Permit,
-    call::{CallId, OutboxRequest, Response},
+    call::{CallId, Denial, OutboxRequest, Response},
     frame::{Batch, RelayFrame, Turn},
 };
 
@@ -73,6 +75,8 @@ pub(crate) enum Sequel {
     Judged(Caller, CallId, Seq),
     /// The last of a replay's commands has its request, and the places that remain.
     Revived(Option<(Call, Range<Seq>)>),
+    Leased,
+    Settled(Settlement),
 }
 
 pub(crate) struct Outbox {
@@ -82,6 +86,8 @@ pub(crate) struct Outbox {
     watches: Watches,
     expiry: replies::Expiry,
     graveyard: Graveyard,
+    /// For a queue, from its first turn on.
+    queue: Option<Box<Queue>>,
     active: Instant,
 }
 
@@ -101,6 +107,7 @@ impl Outbox {
             watches: Watches::default(),
             expiry: replies::Expiry::default(),
             graveyard: Graveyard::default(),
+            queue: None,
             active: Instant::now(),
         }
     }
@@ -110,6 +117,7 @@ impl Outbox {
         match (sequel, applied) {
             (Sequel::Store(admitted), Applied::Stored(kept, shortfall)) => {
                 self.holds.stored(admitted.lane);
+                self.queue.iter_mut().for_each(|queue| queue.stored(admitted.lane));
                 self.intakes.stored(admitted, kept, shortfall, permit);
             }
             (Sequel::Ack(caller, seqs), Applied::Done) => {
@@ -147,9 +155,23 @@ impl Outbox {
                 self.desk.site.relieve();
             }
             (Sequel::Revived(last), Applied::Revived(count)) => {
-                Lane::BOTH.into_iter().for_each(|lane| self.holds.stored(lane));
+                for lane in Lane::BOTH {
+                    self.holds.stored(lane);
+                    self.queue.iter_mut().for_each(|queue| queue.stored(lane));
+                }
                 self.graveyard.revived(count, last);
             }
+            (Sequel::Leased, Applied::Leased(token)) => self
+                .queue
+                .as_mut()
+                .expect("a queue proposed it")
+                .leased(&mut self.desk, self.active, token, permit),
+            (Sequel::Settled(settlement), Applied::LeaseEnded { released, ended }) => {
+                let queue = self.queue.as_mut().expect("a queue proposed it");
+                queue.lease_ended(&self.desk, settlement, (released, &ended), permit)?;
+                self.settled(&ended)?;
+            }
+            (Sequel::Nothing, Applied::Ended(ended)) => self.settled(&ended)?,
             (Sequel::Nothing, _) => {}
             (_, applied) => unreachable!("{applied:?} answers another kind of command"),
         }
@@ -159,6 +181,7 @@ impl Outbox {
     /// These messages have left the outbox, if they were in it.
     fn settled(&mut self, seqs: &Seqs) -> Result<(), Fault> {
         self.holds.settled(seqs);
+        self.queue.iter_mut().for_each(|queue| queue.settled(seqs));
         self.intakes.look_again();
         self.desk.site.relieve();
         self.watches.settled(&self.desk, seqs)
@@ -183,6 +206,9 @@ impl Behavior for Outbox {
             return Ok(());
         }
         self.holds.recover(&mut self.desk)?;
+        if self.queue.is_none() && self.desk.name.kind() == Kind::Queue {
+            self.queue = Some(Box::new(Queue::resume(&self.desk, now)?));
+        }
         let desk = &mut self.desk;
         match message {
             ToOutbox::Send(caller, batch, _) if replies::is_gone(desk)? => {
@@ -209,6 +235,10 @@ impl Behavior for Outbox {
             ToOutbox::Call(caller, id, OutboxRequest::Dead(request)) => {
                 self.graveyard.call(desk, now, Call { caller, id, permit }, request)?
             }
+            ToOutbox::Call(caller, id, OutboxRequest::Work(request)) => match &mut self.queue {
+                Some(queue) => queue.call(desk, now, Call { caller, id, permit }, request)?,
+                None => Call { caller, id, permit }.reply(Err(Denial::NotAQueue(desk.name.clone()))),
+            },
             ToOutbox::Expired(seqs) => self.settled(&seqs)?,
             ToOutbox::Call(caller, id, request) => self.watches.call(desk, caller, id, request, permit)?,
             ToOutbox::Applied(sequel, applied) => {
@@ -228,6 +258,8 @@ impl Behavior for Outbox {
         }
         self.holds.advance(&mut self.desk, cx)?;
         self.graveyard.advance(&mut self.desk, cx)?;
+        let queue_due =
+            self.queue.as_mut().map_or(Ok(None), |queue| queue.advance(&mut self.desk, cx, now))?;
         let room_due = self.intakes.advance(&self.desk, cx, now)?;
         self.publish(now);
         if !self.holds.is_busy()
@@ -239,9 +271,10 @@ impl Behavior for Outbox {
             || self.desk.has_submissions()
             || self.intakes.has_waiters()
             || self.graveyard.is_busy()
+            || self.queue.as_ref().is_some_and(|queue| queue.is_busy())
             || self.watches.has_waiters()
         {
-            return Ok(Next::Wait(room_due));
+            return Ok(Next::Wait(room_due.into_iter().chain(queue_due).min()));
         }
         let idle_due = self.active + self.desk.site.settings().outbox_idle;
         let Desk { site, name, own, .. } = &self.desk;

@@ -90,7 +90,11 @@ impl Site {
     /// Starts the reply outboxes of a shard that has just started here, so that they expire.
     pub(crate) fn resume_replies(self: &Arc<Self>, shard: GroupId) {
         let resume = || {
-            for name in self.store.group(shard).read(|state| state.reply_outboxes())? {
+            // Queues with leases out have clocks to run too.
+            let timed = |state: &waypost_storage::state::State| {
+                Ok([state.reply_outboxes()?, state.queues_with_leases()?].concat())
+            };
+            for name in self.store.group(shard).read(timed)? {
                 self.tell_outbox(&name, own_permit(), || ToOutbox::Resume)?;
             }
             Ok::<_, Fault>(())

@@ -27,7 +27,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Debug, Clone, Copy)]
-enum Cap {
+pub(crate) enum Cap {
     Messages(u64),
     Bytes(u64),
 }
@@ -46,14 +46,21 @@ impl FromStr for Cap {
     }
 }
 
-pub(super) async fn run(args: Args, context: &Context) -> Result<()> {
-    let mut edit = PeerEdit { profile: args.profile, role: args.role, ..PeerEdit::default() };
-    for cap in args.max_backlog {
-        match cap {
-            Cap::Messages(count) => edit.max_messages = Some(count),
-            Cap::Bytes(bytes) => edit.max_bytes = Some(bytes),
-        }
+impl Cap {
+    /// `edit` with these caps.
+    pub(crate) fn edit(caps: Vec<Self>, edit: PeerEdit) -> PeerEdit {
+        caps.into_iter().fold(edit, |edit, cap| match cap {
+            Self::Messages(count) => PeerEdit { max_messages: Some(count), ..edit },
+            Self::Bytes(bytes) => PeerEdit { max_bytes: Some(bytes), ..edit },
+        })
     }
+}
+
+pub(super) async fn run(args: Args, context: &Context) -> Result<()> {
+    let edit = Cap::edit(
+        args.max_backlog,
+        PeerEdit { profile: args.profile, role: args.role, ..PeerEdit::default() },
+    );
     let edited = context.with_client(async |client| {
         client.edit_peer(&args.name, edit).await?;
         Ok(client.peer(&args.name).await?)

@@ -6,6 +6,7 @@ mod edit;
 pub(crate) mod view;
 
 use anyhow::Result;
+pub(crate) use edit::Cap;
 use serde_json::json;
 pub(crate) use view::describe_rate;
 pub(crate) use view::table;

@@ -11,12 +11,13 @@ use waypost_transport::{
     frame::{Incarnation, Kept, Turn},
     message::Key,
     peer::{Flow, PeerEdit, Profile, Role, Status, Throttle},
+    queue::QueueEdit,
     secret::Fingerprint,
     timing::Schedule,
 };
 
 use super::AccessCommand;
-use super::Ruling;
+use super::{Lease, Ruling};
 use crate::log::{Body, Location};
 
 /// The commands of one log entry.
@@ -130,6 +131,10 @@ pub enum OutboxCommand {
     Revive(Range<Seq>, Timestamp),
     /// Replaces the owner's report to a sender of sealed messages.
     Report(Name, Vec<u8>),
+    /// Grants a lease on jobs of this lane. Yields [`Applied::Leased`].
+    Lease(Lane, Lease),
+    /// Applies this worker's verdict, whose mark is the lease's token. Yields [`Applied::LeaseEnded`].
+    EndLease(Name, Ruling),
 }
 
 /// One receiver of one run of a client.
@@ -197,6 +202,15 @@ pub enum DirectoryCommand {
     Keys(Name, super::KeyCommand),
     /// Notes who paused a peer or the relay, or that its pause is over.
     SignPause(Option<Name>, Option<super::Pause>),
+    /// Sets a queue's terms.
+    Queue {
+        /// The queue.
+        name: Name,
+        /// The changes.
+        edit: QueueEdit,
+        /// Whether it is to be added first.
+        creates: bool,
+    },
 }
 
 /// What a command came to.
@@ -226,6 +240,15 @@ pub enum Applied {
     Revived(u64),
     /// The key package that was taken, if one was left.
     Claimed(Option<Vec<u8>>),
+    /// The lease's token, unless one of its jobs was not waiting.
+    Leased(Option<u64>),
+    /// A verdict under a lease.
+    LeaseEnded {
+        /// The jobs that the lease still covered.
+        released: Seqs,
+        /// Those of them that are no longer live.
+        ended: Seqs,
+    },
 }
 
 /// Why a batch was not kept whole.

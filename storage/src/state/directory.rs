@@ -9,6 +9,7 @@ use waypost_transport::{
     bucket::Rate,
     call::Denial,
     peer::{Flow, PeerEdit, Profile, Role, Status, Throttle},
+    queue::QueueEdit,
     secret::Fingerprint,
 };
 
@@ -43,6 +44,8 @@ pub struct Peer {
     pub epoch: Epoch,
     /// What it was granted and refused.
     pub rules: Rules,
+    /// For a queue: its own terms.
+    pub terms: QueueEdit,
 }
 
 impl Row for Peer {
@@ -192,6 +195,19 @@ impl State {
             DirectoryCommand::Removed(name, epoch) => self.finish_removal(name, *epoch)?,
             DirectoryCommand::Keys(name, command) => return self.apply_to_keys(name, command),
             DirectoryCommand::SignPause(peer, pause) => self.sign_pause(peer.as_ref(), pause.as_ref()),
+            DirectoryCommand::Queue { name, edit, creates } => {
+                if *creates {
+                    let added =
+                        self.apply_to_directory(&Add(vec![name.clone()], Profile::Service, Role::Member))?;
+                    if added != Applied::Done {
+                        return Ok(added);
+                    }
+                }
+                let Some(queue) = self.peer(name)? else {
+                    return Ok(Applied::Denied(Denial::UnknownPeer(name.clone())));
+                };
+                self.rows.put(Key::of(name), Peer { terms: edit.or(queue.terms), ..queue });
+            }
             SetFlow(flow) => self.rows.entry(&Key::<Policy>::table())?.flow = *flow,
             SetThrottle(profile, throttle) => {
                 self.rows.entry(&Key::<Policy>::table())?.throttles[*profile as usize] = *throttle;

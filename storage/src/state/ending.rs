@@ -62,6 +62,7 @@ impl State {
         let end = self.outbox_row(name)?.last_seq + 1;
         let purged: Seqs =
             self.settle(name, &(0..end).into())?.into_iter().flat_map(|freed| freed.seqs).collect();
+        self.revoke_leases(name, &purged)?;
         purged.iter().for_each(|seqs| self.record_ending(name, seqs.clone(), Cause::Purged, at));
         Ok(Applied::Purged(purged.count(), end))
     }

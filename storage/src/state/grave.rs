@@ -117,6 +117,7 @@ impl State {
         reason: &Reason,
         at: Timestamp,
     ) -> Result<Seqs, Error> {
+        self.revoke_leases(name, seqs)?;
         self.bury(name, seqs, reason, "", at)
     }
 

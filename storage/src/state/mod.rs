@@ -12,6 +12,7 @@ mod ending;
 mod expiry;
 mod grave;
 mod intake;
+mod lease;
 mod outbox;
 mod page;
 mod pause;
@@ -34,13 +35,14 @@ pub use directory::{Peer, Policy};
 pub use ending::Standing;
 pub use expiry::EXPIRY_STEP;
 pub use grave::Remains;
+pub use lease::{Lease, Leases, Waiting};
 pub use outbox::{OutboxSummary, Share};
 pub(crate) use page::bodies_in_row;
 pub use page::{Slice, StoredRun};
 pub use pause::Pause;
 pub use roll::{Roll, RollChange, Seat};
 use rows::Rows;
-pub use ruling::{Ruling, Setback, Waiting, Whereabouts};
+pub use ruling::{Ruling, Setback, Whereabouts};
 pub use sealing::KeyCommand;
 
 use crate::{
@@ -114,7 +116,9 @@ impl State {
                 }
                 OutboxCommand::KeepReplies(owner, until) => self.keep_replies(name, owner, *until),
                 OutboxCommand::EndReplies(now) => self.end_replies(name, *now),
-                OutboxCommand::Rule(ruling) => self.rule(name, ruling).map(Applied::Ended),
+                OutboxCommand::Rule(ruling) => self.rule(name, &ruling.seqs, ruling).map(Applied::Ended),
+                OutboxCommand::Lease(lane, lease) => self.lease(name, *lane, lease),
+                OutboxCommand::EndLease(worker, ruling) => self.end_lease(name, worker, ruling),
                 OutboxCommand::Withdraw(seqs, reason, at) => {
                     self.withdraw(name, seqs, reason, *at).map(Applied::Ended)
                 }

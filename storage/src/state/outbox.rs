@@ -156,10 +156,22 @@ impl State {
         from: Seq,
         mut visit: impl FnMut(Slice) -> ControlFlow<()>,
     ) -> Result<(), Error> {
+        self.visit_live_in_pages(name, lane, from, |_, slice| visit(slice))
+    }
+
+    pub(super) fn visit_live_in_pages(
+        &self,
+        name: &Name,
+        lane: Lane,
+        from: Seq,
+        mut visit: impl FnMut(&Page, Slice) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
         let outbox = self.outbox_row(name)?;
         let queue = &outbox.lanes[lane as usize];
         let from = from.max(queue.live_from);
-        self.visit_lane(name, lane, queue, from, |page| page.slices(from).try_for_each(&mut visit))
+        self.visit_lane(name, lane, queue, from, |page| {
+            page.slices(from).try_for_each(|slice| visit(page, slice))
+        })
     }
 
     /// Shows `visit` the pages of a lane, from the one that would hold `from` on, until it breaks.

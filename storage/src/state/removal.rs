@@ -65,6 +65,7 @@ impl State {
         self.settle(name, &(0..u64::MAX).into())?;
         self.clear_all(name)?;
         self.wipe_reports(name)?;
+        self.revoke_leases(name, &(0..u64::MAX).into())?;
         self.rows.remove_all(&Key::<Mark>::of(name))?;
         self.rows.remove_all(&Key::<Keys>::of(name))?;
         self.rows.remove_all(&Key::<Share>::of(name))?;

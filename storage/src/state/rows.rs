@@ -28,6 +28,7 @@ pub(crate) enum Table {
     Timers = 21,
     Horizon = 22,
     Roll = 100,
+    Leases = 23,
     Epoch = 60,
     Tokens = 61,
     Removals = 62,

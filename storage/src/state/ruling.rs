@@ -9,7 +9,7 @@ use waypost_transport::{
     verdict::{Retry, Verdict},
 };
 
-use super::{Slice, State, StoredRun};
+use super::{State, StoredRun};
 use crate::Error;
 
 /// A verdict as an outbox proposes it.
@@ -35,15 +35,6 @@ pub struct Setback {
     /// When the next may start.
     pub not_before: Timestamp,
     mark: Option<u64>,
-}
-
-/// Consecutive live messages that nobody has a lease on.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Waiting {
-    /// The messages.
-    pub slice: Slice,
-    /// Given for a queue's jobs only. A peer's receiver backs off by itself, which keeps the order.
-    pub setback: Option<Setback>,
 }
 
 /// Where one message is.
@@ -75,20 +66,9 @@ impl State {
         }
     }
 
-    /// As [`State::visit_live`], for what may be handed out.
-    pub fn visit_waiting(
-        &self,
-        name: &Name,
-        lane: Lane,
-        from: Seq,
-        mut visit: impl FnMut(Waiting) -> ControlFlow<()>,
-    ) -> Result<(), Error> {
-        self.visit_live(name, lane, from, |slice| visit(Waiting { slice, setback: None }))
-    }
-
-    /// Returns the messages that are no longer live for it.
-    pub(super) fn rule(&mut self, name: &Name, ruling: &Ruling) -> Result<Seqs, Error> {
-        let Ruling { seqs, verdict, mark, retry, at } = ruling;
+    /// Applies a ruling to these of its messages, and returns those that are no longer live for it.
+    pub(super) fn rule(&mut self, name: &Name, seqs: &Seqs, ruling: &Ruling) -> Result<Seqs, Error> {
+        let Ruling { verdict, mark, retry, at, .. } = ruling;
         let (cost, delay, limit, reason, why) = match verdict {
             Verdict::Complete => {
                 return Ok(self.acknowledge(name, seqs)?.into_iter().flat_map(|freed| freed.seqs).collect());

@@ -17,6 +17,7 @@ mod hold;
 mod inspection;
 mod pause;
 mod presence;
+mod queue;
 mod rate;
 mod receipt;
 mod request;
