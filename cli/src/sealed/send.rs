@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use waypost_client::{
-    Client, Name, Outcome, Seqs,
+    Client, Name, Outcome, Refusal, Seqs,
     sealed::{Note, Sealed, SealedError, Sent},
 };
 
@@ -37,7 +37,8 @@ pub(crate) async fn run(
 ) -> Result<()> {
     let (Job { to, envelope, lines, wait_ack }, sealed) = (job, super::open(context).await?);
     sealed.publish(client).await?;
-    let (mut chunks, reading) = read(input, lines, client.size_limit().body, envelope);
+    let limit = client.size_limit().body;
+    let (mut chunks, reading) = read(input, lines, limit, envelope);
     let (mut gathered, mut latest, mut fault) = (Vec::new(), None, None);
     while report.wants_more() {
         tokio::select! {
@@ -46,9 +47,14 @@ pub(crate) async fn run(
             () = follow(&sealed, client, to, latest.clone()) => latest = None,
         }
         let mut letters = gathered.drain(..).flatten().peekable();
-        while letters.peek().is_some() && report.wants_more() {
+        while let Some(&(first, _)) = letters.peek().filter(|_| report.wants_more()) {
+            // A larger one may have been cut short, so it must not go even if the relay has since raised its limit.
+            let whole = std::iter::from_fn(|| letters.next_if(|(_, letter)| letter.body.len() <= limit));
             let (numbers, notes): (Vec<_>, _) =
-                letters.by_ref().take(LINES_AT_ONCE).map(|(line, letter)| (line, Note::from(letter))).unzip();
+                whole.take(LINES_AT_ONCE).map(|(line, letter)| (line, Note::from(letter))).unzip();
+            if numbers.is_empty() {
+                report.record(first, Outcome::Refused(Refusal::TooLarge));
+            }
             let outcomes;
             Sent { outcomes, fault } = sealed.send(client, to, notes).await;
             for (line, outcome) in numbers.into_iter().zip(outcomes) {

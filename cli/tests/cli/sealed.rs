@@ -130,6 +130,7 @@ fn what_cannot_be_sealed_or_must_be_is_refused_with_the_cause() {
     relay.admin("send bob hello --sealed --control").fails(2, "--control");
     relay.run("alice", "request bob hello --sealed").fails(2, "--sealed");
     relay.run("alice", "send bob hello --sealed --delay 1s").fails(2, "--delay");
+    relay.run("alice", "send bob --sealed").feed(vec![0; 9 << 20]).fails(3, "too_large");
     relay.run("bob", "sealed require").ok();
     relay.run("alice", "send bob plain").fails(3, "only --sealed");
     relay.run("alice", "send bob secret --sealed").ok();

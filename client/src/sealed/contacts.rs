@@ -93,6 +93,8 @@ impl Sealed {
         peer: &Name,
         identity: Option<Identity>,
     ) -> Result<Identity, SealedError> {
+        // The report below must be signed by the published identity.
+        self.publish(client).await?;
         let file = Pin::file(peer);
         let offered = self.locked(move |vault| vault.load::<Pin>(&file));
         let pinned = match identity {

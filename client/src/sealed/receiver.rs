@@ -1,11 +1,11 @@
 //! A receiver that opens what it receives.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, ops::Range};
 
 use tokio::task::JoinHandle;
 
 use super::{Opener, ROUND, SealedError, vault::aborted};
-use crate::{Claim, Client, Delivery, Load, ReceiveOptions, Receiver, Seqs};
+use crate::{Claim, Client, Delivery, Load, ReceiveOptions, Receiver, Seq, Seqs};
 
 /// A [`Receiver`] whose sealed messages come opened, in their place among the plain ones.
 pub struct SealedReceiver {
@@ -20,8 +20,10 @@ pub struct SealedReceiver {
     /// How many more messages the caller may have, and the relay will deliver.
     wanted: u64,
     coming: u64,
-    /// Under a limit, what was taken from the first receiver.
-    taken: Seqs,
+    /// Under a limit, what was taken from the first receiver. Most messages only extend the last range.
+    taken: Vec<Range<Seq>>,
+    /// The same, once a second receiver brings it again.
+    repeats: Seqs,
 }
 
 impl SealedReceiver {
@@ -39,7 +41,8 @@ impl SealedReceiver {
             ready: VecDeque::new(),
             wanted: limit,
             coming: limit,
-            taken: Seqs::default(),
+            taken: Vec::new(),
+            repeats: Seqs::default(),
         }
     }
 
@@ -123,6 +126,7 @@ impl SealedReceiver {
         if self.coming == 0 && self.wanted > 0 {
             (self.receiver, self.coming) = (None, u64::MAX);
             (self.options.claim, self.options.limit) = (Claim::Takeover, None);
+            self.repeats = self.taken.drain(..).collect();
         }
         Ok(match &mut self.receiver {
             Some(receiver) => receiver,
@@ -132,11 +136,15 @@ impl SealedReceiver {
 
     /// Counts a delivery, and tells whether it is new to this receiver.
     fn is_new(&mut self, delivery: &Delivery) -> bool {
-        self.coming -= 1;
+        let seq = delivery.seq();
         if self.options.limit.is_none() {
-            return !self.taken.contains(&delivery.seq());
+            return !self.repeats.contains(&seq);
         }
-        self.taken.insert(delivery.seq()..delivery.seq() + 1);
+        self.coming = self.coming.saturating_sub(1);
+        match self.taken.last_mut() {
+            Some(last) if last.end == seq => last.end += 1,
+            _ => self.taken.push(seq..seq + 1),
+        }
         true
     }
 

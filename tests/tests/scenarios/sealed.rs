@@ -104,9 +104,11 @@ async fn after_twenty_thousand_expired_messages_the_next_one_opens() {
     let (_relay, ann, bob) = pair().await;
     ann.store(&bob, notes(0..1)).await;
     assert_eq!(bob.drain().await, [0]);
-    let fleeting =
-        notes(0..20_000).into_iter().map(|note| Note { ttl: Some(Duration::from_millis(1)), ..note });
-    let seqs = ann.store(&bob, fleeting.collect()).await.into_iter().map(|id| id.seq..id.seq + 1).collect();
+    let fleeting = vec![Note { ttl: Some(Duration::from_millis(1)), ..Note::new("gone") }; 1000];
+    let mut seqs = Seqs::default();
+    for _ in 0..20 {
+        seqs.extend(ann.store(&bob, fleeting.clone()).await.into_iter().map(|id| id.seq..id.seq + 1));
+    }
     let ended = in_the_end("the expiry", ann.client.receipt_for_all(bob.client.name(), seqs)).await;
     assert_eq!(ended, Ok(Receipt::Expired));
     ann.store(&bob, notes(1..2)).await;
@@ -196,6 +198,34 @@ async fn a_recipient_that_lost_its_groups_gets_the_messages_again_once() {
     assert_eq!(bob.drain().await, [5]);
     let contact = ann.contact(&bob).await;
     assert_eq!((contact.groups_made, contact.resealed, contact.lost), (4, 4, 1));
+}
+
+#[tokio::test]
+async fn a_recipient_that_is_past_its_window_asks_for_a_new_group() {
+    let (_relay, ann, mut bob) = pair().await;
+    ann.store(&bob, notes(0..1)).await;
+    assert_eq!(bob.drain().await, [0]);
+    let early = bob.backup();
+    for _ in 0..3 {
+        // Bob confirms each stretch by opening only its last message.
+        let ids = ann.store(&bob, notes(0..WINDOW / 3 + 1)).await;
+        bob.client.ack(0..ids.last().unwrap().seq);
+        assert_eq!(bob.drain().await, [WINDOW / 3]);
+    }
+    bob.restart_on(early).await;
+    ann.store(&bob, notes(7..8)).await;
+    assert!(bob.drain().await.is_empty());
+    assert_eq!(ann.contact(&bob).await.groups_made, 1);
+    assert_eq!(mend(&ann, &bob).await, (1, 0));
+    assert_eq!((bob.drain().await, ann.contact(&bob).await.groups_made), (vec![7], 2));
+}
+
+#[tokio::test]
+async fn a_revoked_peer_has_no_keys_to_seal_for() {
+    let (relay, ann, _bob) = pair().await;
+    relay.admin.revoke(&name("bob")).await.unwrap();
+    let sent = ann.sealed.send(&ann.client, &name("bob"), notes(0..1)).await;
+    assert!(matches!(sent.fault, Some(SealedError::NoKeys(_))), "{sent:?}");
 }
 
 #[tokio::test]
