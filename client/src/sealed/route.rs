@@ -62,8 +62,7 @@ pub(super) struct Route {
     /// Reported, and not yet handled.
     #[serde(skip)]
     pub(super) failed: Seqs,
-    /// Whether the report has asked for a new group.
-    #[serde(skip)]
+    /// Whether the recipient has asked for a new group, and none is made yet.
     pub(super) asked: bool,
 }
 
