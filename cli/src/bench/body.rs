@@ -67,7 +67,7 @@ impl Burst {
     /// Moves on to the next burst, which is empty when the run is over.
     pub(super) fn refill(&mut self, elapsed: Duration) {
         if matches!(self.workload.length, Length::Time(limit) if elapsed >= limit) {
-            self.total = self.total.min(self.number + self.workload.recipients.get() as u64);
+            self.total = self.total.min(self.number + self.workload.addresses() as u64);
         }
         self.end = self.total.min(self.number + self.workload.burst());
     }
@@ -83,7 +83,7 @@ impl Burst {
         if self.number == self.end {
             return None;
         }
-        let (number, recipient, recipients) = (self.number, self.recipient, self.workload.recipients.get());
+        let (number, recipient, recipients) = (self.number, self.recipient, self.workload.addresses());
         let mut sent = 0;
         if number == self.next_timed {
             self.next_timed += self.timed_every;

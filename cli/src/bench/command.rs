@@ -35,6 +35,9 @@ pub struct Args {
     /// Store all --count messages first, then drain them
     #[arg(long, requires = "count")]
     backlog: bool,
+    /// Send to channel:bench-N, of which every recipient is a member, and count the copies
+    #[arg(long)]
+    channel: bool,
 }
 
 fn up_to(limit: u64) -> impl TypedValueParser<Value = NonZeroUsize> {
@@ -49,6 +52,7 @@ pub async fn run(args: Args, credentials: Credentials, options: Options, json: b
         recipients: args.recipients,
         in_flight: args.in_flight.unwrap_or(usual.in_flight),
         backlog: args.backlog,
+        channel: args.channel,
         ..usual
     };
     let measured = measure_relay(workload, credentials, options).await?;

@@ -166,12 +166,12 @@ async fn send_all(
             && let Some(oldest) = unconfirmed.pop_front()
         {
             sender.confirm(oldest).await.context("a message was not stored")?;
-            progress.confirmed.fetch_add(oldest as u64, SeqCst);
+            progress.confirmed.fetch_add(oldest as u64 * workload.copies(), SeqCst);
         }
         if count == 0 {
             return Ok(start.elapsed());
         }
-        progress.until_received(sent.saturating_sub(workload.max_unreceived() as u64)).await;
+        progress.until_received(sent.saturating_sub(workload.max_unreceived() as u64) * workload.copies()).await;
         sender.send(&mut burst).await.context("cannot send")?;
         unconfirmed.push_back(count);
     }

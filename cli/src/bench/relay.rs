@@ -5,7 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
 use waypost_client::{
-    Claim, Client, Credentials, Delivery, Name, Options, Pending, Profile, ReceiveOptions, Receiver, Role,
+    Claim, Client, Credentials, Delivery, Denial, Error, Name, Options, Pending, Profile, ReceiveOptions, Receiver, Role,
 };
 
 use super::{Burst, Measurement, Recipient, Sender, Tally, Workload, measure};
@@ -37,6 +37,7 @@ pub async fn measure_relay(
     let existing: HashSet<_> = administrator.peers().await?.into_iter().map(|peer| peer.name).collect();
     let missing: Vec<_> = to.iter().chain([&from]).filter(|name| !existing.contains(name)).cloned().collect();
     administrator.add_peers(&missing, Profile::Service, Role::Member).await?;
+    let addresses = if workload.channel { vec![gather(&administrator, &to).await?] } else { to.clone() };
 
     let client = connect(Some(from.clone())).await?;
     let mut clients = vec![administrator, client.clone()];
@@ -49,12 +50,23 @@ pub async fn measure_relay(
             .buffered(CONNECTING_AT_ONCE)
             .try_collect()
             .await?;
-        measure(workload, RelaySender { client, to, unconfirmed: VecDeque::new() }, recipients).await
+        measure(workload, RelaySender { client, to: addresses, unconfirmed: VecDeque::new() }, recipients).await
     }
     .await;
     // Also after a failure, or the relay would count these receivers as live for the next run.
     join_all(clients.into_iter().map(Client::close)).await;
     measured
+}
+
+/// The channel of these recipients. Each number of them has its own.
+async fn gather(administrator: &Client, members: &[Name]) -> Result<Name> {
+    let channel = format!("channel:bench-{}", members.len()).parse()?;
+    match administrator.add_channel(&channel, "waypost bench").await {
+        Ok(()) | Err(Error::Denied(Denial::PeerExists(_))) => {}
+        Err(error) => return Err(error.into()),
+    }
+    administrator.add_members(&channel, members).await?;
+    Ok(channel)
 }
 
 struct RelaySender {

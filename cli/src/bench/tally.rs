@@ -38,8 +38,8 @@ impl Tally {
         Self {
             start,
             size: workload.size,
-            recipients: workload.recipients.get() as u64,
-            due: recipient as u64,
+            recipients: workload.addresses() as u64,
+            due: (recipient % workload.addresses()) as u64,
             count: 0,
             complete: false,
             latency: Histogram::new(2).expect("two digits is a valid precision"),

@@ -15,7 +15,7 @@ pub enum Length {
     Count(u64),
 }
 
-/// One sender's messages, dealt to the recipients in turn.
+/// One sender's messages, dealt to the recipients in turn or sent to a channel of them all.
 #[derive(Debug, Clone, Copy)]
 pub struct Workload {
     /// The bytes in each body.
@@ -28,6 +28,8 @@ pub struct Workload {
     pub length: Length,
     /// Whether the recipients wait until everything is stored.
     pub backlog: bool,
+    /// Whether each message goes to every recipient, and counts once for each.
+    pub channel: bool,
 }
 
 impl Workload {
@@ -41,7 +43,18 @@ impl Workload {
             in_flight: NonZeroUsize::new(in_flight).unwrap_or(NonZeroUsize::MIN),
             length,
             backlog: false,
+            channel: false,
         }
+    }
+
+    /// How many addresses the messages are dealt to. Recipient `n` reads address `n % addresses`.
+    pub fn addresses(&self) -> usize {
+        if self.channel { 1 } else { self.recipients.get() }
+    }
+
+    /// How many recipients get each message.
+    pub(super) fn copies(&self) -> u64 {
+        (self.recipients.get() / self.addresses()) as u64
     }
 
     /// The most messages that are sent and not yet received. Without this limit, a system that
@@ -66,7 +79,7 @@ impl Workload {
         );
         if let Length::Count(count) = length {
             ensure!(
-                count >= recipients.get() as u64,
+                count >= self.addresses() as u64,
                 "a count of {count} is too small: each of the {recipients} recipients needs a message"
             );
         }

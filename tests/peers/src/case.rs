@@ -17,6 +17,7 @@ pub(crate) enum Case {
     OneAtATime,
     #[value(name = "1000-recipients")]
     ManyRecipients,
+    Channel,
 }
 
 impl Case {
@@ -28,6 +29,8 @@ impl Case {
             Self::Large => Workload::new(64 << 10, length),
             Self::OneAtATime => Workload { in_flight: NonZeroUsize::MIN, ..small },
             Self::ManyRecipients => Workload { recipients: MANY, ..small },
+            // A million copies in flight.
+            Self::Channel => Workload { recipients: MANY, in_flight: MANY, channel: true, ..small },
         }
     }
 }
@@ -40,6 +43,7 @@ impl fmt::Display for Case {
             Self::Large => "64 KiB",
             Self::OneAtATime => "128 B, one at a time",
             Self::ManyRecipients => "128 B to 1,000 recipients",
+            Self::Channel => "128 B to a channel of 1,000 (copies)",
         })
     }
 }

@@ -1,4 +1,5 @@
 //! NATS JetStream: one stream, a subject and a durable consumer for each recipient.
+//! For a channel, all consumers read one subject.
 //!
 //! The stream keeps acknowledged messages. That spares NATS the work of deleting, which the others
 //! do, and allows cumulative acknowledgements, which a work queue does not.
@@ -75,10 +76,10 @@ pub(crate) async fn run(
         ..Default::default()
     };
     let stream = jetstream::new(client.clone()).create_stream(config).await?;
-    let subjects: Vec<Subject> = (0..workload.recipients.get()).map(|n| format!("to.{n}").into()).collect();
+    let subjects: Vec<Subject> = (0..workload.addresses()).map(|n| format!("to.{n}").into()).collect();
     let mut recipients = Vec::new();
-    for subject in &subjects {
-        recipients.push(Consumer::open(connect(address).await?, &stream, subject).await?);
+    for (number, subject) in (0..workload.recipients.get()).zip(subjects.iter().cycle()) {
+        recipients.push(Consumer::open(connect(address).await?, &stream, subject, number).await?);
     }
     let replies = client.subscribe("reply.>").await?;
     measure(workload, Publisher { client, replies, subjects, publishing, batches: 0 }, recipients).await
@@ -165,11 +166,11 @@ struct Consumer {
 }
 
 impl Consumer {
-    async fn open(client: Client, stream: &Stream, subject: &Subject) -> Result<Self> {
-        let deliver_subject = format!("deliver.{subject}");
+    async fn open(client: Client, stream: &Stream, subject: &Subject, number: usize) -> Result<Self> {
+        let deliver_subject = format!("deliver.{number}");
         let deliveries = client.subscribe(deliver_subject.clone()).await?;
         let config = push::Config {
-            durable_name: Some(subject.replace('.', "-")),
+            durable_name: Some(format!("to-{number}")),
             filter_subject: subject.to_string(),
             deliver_subject,
             ack_policy: AckPolicy::All,

@@ -1,4 +1,5 @@
 //! Valkey streams: a stream and a consumer group for each recipient, and pipelines throughout.
+//! For a channel, all groups read one stream, which is never trimmed.
 
 use std::{collections::VecDeque, net::SocketAddr, path::Path};
 
@@ -19,7 +20,6 @@ use crate::{
     server::{Server, free_address},
 };
 
-const GROUP: &str = "g";
 /// The most that one read takes: a whole burst.
 const READ_AT_ONCE: usize = 4096;
 
@@ -54,12 +54,13 @@ pub(crate) async fn start(data: &Path, log: Log) -> Result<(Server, SocketAddr)>
 
 pub(crate) async fn run(workload: Workload, address: SocketAddr, adding: Adding) -> Result<Measurement> {
     let mut connection = connect(address).await?;
-    let keys: Vec<_> = (0..workload.recipients.get()).map(|number| format!("to:{number}")).collect();
+    let keys: Vec<_> = (0..workload.addresses()).map(|number| format!("to:{number}")).collect();
     let mut groups = redis::pipe();
     let mut recipients = Vec::new();
-    for key in &keys {
-        groups.cmd("XGROUP").arg(("CREATE", key, GROUP, "$", "MKSTREAM"));
-        recipients.push(Reader { connection: connect(address).await?, key: key.clone(), acks: Acks::new() });
+    for (group, key) in (0..workload.recipients.get()).zip(keys.iter().cycle().cloned()) {
+        groups.cmd("XGROUP").arg(("CREATE", &key, group, "$", "MKSTREAM"));
+        let (connection, trims) = (connect(address).await?, !workload.channel);
+        recipients.push(Reader { connection, key, group, trims, acks: Acks::new() });
     }
     groups.exec_async(&mut connection).await?;
     measure(workload, Writer { connection, keys, adding, unconfirmed: VecDeque::new() }, recipients).await
@@ -110,6 +111,8 @@ impl Sender for Writer {
 struct Reader {
     connection: MultiplexedConnection,
     key: String,
+    group: usize,
+    trims: bool,
     acks: Acks<String>,
 }
 
@@ -121,8 +124,10 @@ impl Reader {
     fn settling(&self, ids: &[String]) -> Pipeline {
         let mut pipeline = redis::pipe();
         if let Some(latest) = ids.last() {
-            pipeline.cmd("XACK").arg((&self.key, GROUP, ids)).ignore();
-            pipeline.cmd("XTRIM").arg((&self.key, "MINID", "~", latest)).ignore();
+            pipeline.cmd("XACK").arg((&self.key, self.group, ids)).ignore();
+            if self.trims {
+                pipeline.cmd("XTRIM").arg((&self.key, "MINID", "~", latest)).ignore();
+            }
         }
         pipeline
     }
@@ -132,7 +137,7 @@ impl Recipient for Reader {
     async fn receive(&mut self, tally: &mut Tally) -> Result<()> {
         let due = self.acks.take_due();
         let mut pipeline = self.settling(&due);
-        pipeline.cmd("XREADGROUP").arg(("GROUP", GROUP, "c", "COUNT", READ_AT_ONCE, "BLOCK", 0));
+        pipeline.cmd("XREADGROUP").arg(("GROUP", self.group, "c", "COUNT", READ_AT_ONCE, "BLOCK", 0));
         pipeline.arg(("STREAMS", &self.key, ">"));
         let (mut streams,): (Vec<(String, Vec<Entry>)>,) = pipeline.query_async(&mut self.connection).await?;
         let (_, entries) = streams.pop().context("a blocking read returned nothing")?;
@@ -146,7 +151,7 @@ impl Recipient for Reader {
     async fn confirm_acks(&mut self) -> Result<()> {
         let rest = self.acks.take();
         let mut pipeline = self.settling(&rest);
-        pipeline.cmd("XPENDING").arg((&self.key, GROUP));
+        pipeline.cmd("XPENDING").arg((&self.key, self.group));
         let ((pending, ..),): ((u64, redis::Value, redis::Value, redis::Value),) =
             pipeline.query_async(&mut self.connection).await?;
         ensure!(pending == 0, "{pending} messages are still unacknowledged");
