@@ -222,6 +222,7 @@ async fn answer(
         DirectoryRequest::Access(name, request) => access::answer(site, line, name, request).await,
         DirectoryRequest::Keys(request) => crate::sealing::answer(site, line, request).await,
         DirectoryRequest::Queues(after) => queue::admin::list(site, line, after).map(Ok),
+        DirectoryRequest::Channels(request) => crate::channels::answer(site, line, request).await,
         _ if !line.rights().is_operator() => Ok(Err(Denial::Forbidden)),
         Add(names, profile, role) => match removal::finish(site, &names).await? {
             Ok(()) => change(DirectoryCommand::Add(names, profile, role)).await,

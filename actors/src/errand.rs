@@ -50,6 +50,8 @@ pub(crate) enum Errand {
     /// The next page of a shard's outboxes that have dead letters.
     WithDead(GroupId, Option<Name>),
     Inspect(crate::inspect::Question),
+    /// From this channel to its members on a shard. The payload starts with an order of this length.
+    Fanout(Name, usize),
 }
 
 /// The answer to an [`Errand`], under the same limit.
@@ -115,6 +117,7 @@ pub(crate) async fn run(
             Finding::Done
         }
         Errand::Wipe(name, epoch) => crate::removal::wipe(site, name, epoch).await.map(|()| Finding::Done)?,
+        Errand::Fanout(channel, length) => return crate::fanout::run(site, channel, length, payload).await,
         Errand::Forget(name) => {
             site.grounds.roster.forget(&name);
             Finding::Done

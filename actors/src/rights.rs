@@ -45,7 +45,6 @@ impl Rights {
         self.may(Action::Send, to, by_default)
     }
 
-    #[allow(dead_code, reason = "channels will ask")]
     pub(crate) fn may_send_to_joined(&self, channel: &Name) -> bool {
         self.may(Action::Send, channel, self.profile != Profile::Device)
     }
@@ -64,6 +63,11 @@ impl Rights {
     /// delays and a channel's list of members.
     pub(crate) fn may_look_into(&self, address: &Name) -> bool {
         self.may(Action::Read, address, false)
+    }
+
+    /// Whether it may be a member of a channel. An operator can add any peer that no rule keeps out.
+    pub(crate) fn may_stay_in(&self, channel: &Name) -> bool {
+        self.may(Action::Read, channel, true)
     }
 
     /// Whether it may use the control lane to `address`.

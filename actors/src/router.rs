@@ -60,6 +60,10 @@ impl Router {
         self.route(name).outboxes.get(name).cloned()
     }
 
+    pub(crate) fn is_running(&self, name: &Name) -> bool {
+        self.outbox(name).is_some_and(|outbox| !outbox.is_closed())
+    }
+
     pub(crate) fn wake_outbox(&self, name: &Name) {
         self.route(name).outboxes.get(name).inspect(|outbox| outbox.wake());
     }

@@ -98,6 +98,9 @@ pub struct Settings {
     /// the round trip between nodes, and the same on all.
     #[serde(with = "humantime_serde")]
     pub election_timeout: Duration,
+    /// How often a receiver is reminded of messages that it has not acknowledged.
+    #[serde(with = "humantime_serde")]
+    pub reminder: Duration,
     /// For peers of the service profile.
     pub service: ProfileSettings,
     /// For agents.
@@ -164,6 +167,7 @@ impl Default for Settings {
             attempts: 5,
             backoff: Duration::from_secs(1),
             election_timeout: Duration::from_millis(600),
+            reminder: Duration::from_secs(60),
             service: profile(16_384, [10, 15, 30, 1]),
             agent: profile(200, [10, 15, 30, 1]),
             device: profile(16, [30, 60, 300, 25]),
@@ -231,6 +235,7 @@ impl Settings {
         let (lease, attempts, backoff) = (Some(self.lease), Some(self.attempts), Some(self.backoff));
         let terms = QueueEdit { lease, attempts, backoff, max_leased: None };
         terms.check().map_err(|InvalidTerm { key, value, rule }| InvalidSetting { key, value, rule })?;
+        time("reminder", self.reminder, instant, "")?;
         for kind in [Profile::Service, Profile::Agent, Profile::Device] {
             let (profile, key) = (self.profile(kind), |name| format!("{kind}.{name}"));
             count(&key("window_messages"), profile.window_messages, 1)?;

@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    convert::Infallible,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -20,7 +21,7 @@ use waypost_transport::{Load, budget::Permit};
 use crate::{
     expiry::Expiry,
     mailbox::{Behavior, Fault, Mailbox, Next},
-    outbox::{Sequel, ToOutbox},
+    outbox::{Sequel, ToOutbox, revive},
     site::Site,
 };
 
@@ -51,11 +52,13 @@ pub(crate) struct Shard {
     /// No entry begins before this.
     paced: Option<Instant>,
     is_deposed: bool,
+    channels: BoxFuture<'static, Result<Infallible, Fault>>,
 }
 
 impl Shard {
     pub(crate) fn new(site: Arc<Site>, group: Group) -> Self {
         Self {
+            channels: revive(site.clone(), group.clone()).boxed(),
             expiry: Expiry::new(site, group.clone()),
             group,
             gathered: VecDeque::new(),
@@ -94,6 +97,7 @@ impl Behavior for Shard {
     }
 
     fn advance(&mut self, cx: &mut Context, now: Instant) -> Result<Next, Fault> {
+        let Poll::Pending = self.channels.poll_unpin(cx)?;
         match self.work(cx, now) {
             // Its outboxes stop with it, and their clients ask whoever leads next.
             Err(Error::Deposed) => {

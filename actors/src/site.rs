@@ -11,13 +11,13 @@ use std::{
 
 use parking_lot::Mutex;
 use ractor::ActorCell;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use waypost_storage::{
     Error,
     state::{Peer, Policy},
     store::{Edition, Group, GroupId, Store},
 };
-use waypost_transport::{Kind, Load, Name, budget::Budget};
+use waypost_transport::{Kind, Load, Name, budget::Budget, peer::Role};
 
 use crate::{
     Settings, authority::Authority, bearer::Gate, census::Census, cluster::Cluster, home::Home,
@@ -52,6 +52,8 @@ pub(crate) struct Pools {
     pub(crate) proposed: Budget,
     /// Word to the directory that a session has ended. Without a permit, it goes unsaid.
     pub(crate) farewells: Budget,
+    /// Channels' copies on their way to the log. They count as arriving.
+    pub(crate) copies: Budget,
 }
 
 /// What a node's budgets hold at one moment.
@@ -70,8 +72,10 @@ pub struct Usage {
 impl Pools {
     pub(crate) fn new(settings: &Settings) -> Self {
         let memory = || Budget::new(Load::new(u64::MAX, settings.memory.0 / 8 * 3));
+        let inbound = memory();
         Self {
-            inbound: memory(),
+            copies: inbound.share(Load::new(u64::MAX, settings.memory.0 / 16)),
+            inbound,
             outbound: memory(),
             windows: Budget::new(Load::new(settings.unacknowledged_messages, u64::MAX)),
             proposed: Budget::new(Load::UNLIMITED),
@@ -99,6 +103,8 @@ pub(crate) struct Site {
     revision: AtomicU64,
     /// Outboxes whose senders wait for room in the node's budget.
     crowded: Mutex<Vec<Waker>>,
+    /// Notified when a channel's actor ends with work left.
+    pub(crate) abandoned: Notify,
 }
 
 impl Site {
@@ -112,6 +118,7 @@ impl Site {
             router: Router::default(),
             revision: AtomicU64::new(0),
             crowded: Mutex::default(),
+            abandoned: Notify::new(),
         }
     }
 
@@ -131,6 +138,10 @@ impl Site {
         // A reply outbox has no record: its own shard knows whether it exists.
         let reply = (name.kind() == Kind::Reply).then(Peer::default);
         self.directory().read(|state| Ok(state.peer(name)?.or(reply).zip(Some(state.policy()?))))
+    }
+
+    pub(crate) fn is_operator(&self, name: &Name) -> Result<bool, Error> {
+        Ok(self.peer(name)?.is_some_and(|(peer, _)| peer.role == Role::Operator))
     }
 
     pub(crate) fn revision(&self) -> u64 {

@@ -127,6 +127,14 @@ enum Command {
     Sealed(crate::sealed::Command),
     #[command(flatten)]
     Inspect(crate::inspect::Command),
+    /// Add, join and leave channels, whose every member gets each message
+    #[command(subcommand)]
+    Channel(crate::channel::Command),
+    /// Show or set what becomes of your channel traffic that does not mention you
+    Attention {
+        /// open (it is delivered), dnd (it waits for the next recv) or focus (it waits for recv --pull)
+        attention: Option<waypost_client::Attention>,
+    },
     Bench(bench::Args),
 }
 
@@ -183,6 +191,8 @@ impl Command {
             Self::Interrupt(args) => order::give(Order::Interrupt, args.name, args.text, context).await,
             Self::Reset(args) => order::give(Order::Reset, args.name, args.text, context).await,
             Self::Inspect(command) => crate::inspect::run(command, context).await,
+            Self::Channel(command) => crate::channel::run(command, context).await,
+            Self::Attention { attention } => crate::channel::attention(attention, context).await,
             Self::Bench(args) => {
                 bench::run(args, context.credentials()?, context.options(), context.json).await
             }

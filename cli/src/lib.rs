@@ -2,6 +2,7 @@
 
 mod ack;
 pub mod bench;
+mod channel;
 mod cluster;
 mod command;
 mod completions;

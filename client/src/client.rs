@@ -22,7 +22,7 @@ use crate::{
     calls::Calls,
     dial::{CONNECT_TIMEOUT, Dialer, Greeted},
     driver,
-    receiving::Receiving,
+    receiving::{Receiving, Twins},
     relays::Relays,
     sending::Sending,
 };
@@ -47,6 +47,7 @@ pub(crate) struct Shared {
     pub(crate) timeout: Option<Duration>,
     pub(crate) sending: Mutex<Sending>,
     pub(crate) receiving: Mutex<Receiving>,
+    pub(crate) twins: Mutex<Twins>,
     pub(crate) calls: Mutex<Calls>,
     pub(crate) awaited: Mutex<Awaited>,
     /// Held while the lease on the reply outbox is renewed.
@@ -146,6 +147,7 @@ impl Client {
             timeout: options.timeout,
             sending: Mutex::new(sending),
             receiving: Mutex::default(),
+            twins: Mutex::default(),
             calls: Mutex::default(),
             traffic: Mutex::default(),
             progress: Notify::new(),

@@ -297,6 +297,13 @@ impl<'a> Session<'a> {
                 self.relays.learn(relays);
                 self.patience = self.relays.are_several().then(|| patience(&self.link.connection));
             }
+            RelayFrame::Live(turn, run, _) => {
+                message::check(&payload, 1).map_err(Hangup::protocol)?;
+                receiving.lock().with_hold(turn, |hold| hold.flashed(self.shared, run, payload));
+            }
+            RelayFrame::Reminder(turn, reminder) => {
+                receiving.lock().with_hold(turn, |_| drop(self.shared.events.send(Event::Reminder(reminder))))
+            }
             RelayFrame::Acked => {
                 receiving.lock().acks.confirm_oldest();
                 progress.notify_waiters();

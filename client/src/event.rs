@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use waypost_transport::{Name, Refusal};
+use waypost_transport::{Name, Refusal, attention::Reminder};
 
 use crate::Error;
 
@@ -21,6 +21,8 @@ pub enum Event {
         /// What they wait for.
         reason: Deferral,
     },
+    /// The receiver has left messages unacknowledged for a whole reminder period. They do not come again.
+    Reminder(Reminder),
 }
 
 /// Why messages wait in the client. It displays as a stable word.

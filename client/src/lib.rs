@@ -27,6 +27,7 @@ mod access;
 pub mod actor;
 mod asking;
 mod calls;
+mod channels;
 mod client;
 mod cluster;
 mod dead;
@@ -63,14 +64,17 @@ pub use traffic::Traffic;
 pub use waypost_transport::{
     Kind, Lane, Load, MessageId, Name, Refusal, Seq, Seqs, Timestamp,
     access::{Glob, Grant, Rule, Rules},
+    attention::{Attention, ChannelMode, Focusing, Pull, Reminder},
     bucket::Rate,
     call::{Denial, Receipt},
+    channel::{ChannelInfo, MENTIONS},
     cluster::{ClusterStatus, Duty, NodeStatus},
     credentials::{Credentials, CredentialsError},
     dead::{Death, Reason},
     frame::{Claim, HoldEnd},
     invite::Invite,
     message::{Headers, Key, SizeLimit},
+    name::InvalidName,
     peer::{Action, Activity, Block, Flow, PeerDetails, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
     queue::{InvalidTerm, LeaseId, LeaseOptions, QueueEdit, QueueInfo, Terms},
     reply::ReplyTo,

@@ -1,5 +1,6 @@
 //! The kit for scenario tests: a relay in the test's own process, and the oracle for what it delivers.
 
+mod channels;
 mod cluster;
 mod crowd;
 mod errands;
@@ -14,6 +15,7 @@ mod relay;
 pub mod sim;
 mod traffic;
 
+pub use channels::{copied, heard, say, spread};
 pub use cluster::Cluster;
 pub use crowd::Crowd;
 pub use errands::{dead_letters, numbers, queue, ready, store, store_one, stored};

@@ -40,7 +40,10 @@ pub async fn held(
 pub fn assert_stayed_connected(mut events: broadcast::Receiver<Event>) {
     while !events.is_empty() {
         let event = events.try_recv();
-        assert!(matches!(event, Ok(Event::Connected | Event::Deferred { .. })), "{event:?}");
+        assert!(
+            matches!(event, Ok(Event::Connected | Event::Deferred { .. } | Event::Reminder(_))),
+            "{event:?}"
+        );
     }
 }
 

@@ -5,11 +5,14 @@ use std::{ops::Range, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Name, Seq, Seqs,
+    Name, Refusal, Seq, Seqs,
     access::{AccessRequest, Rules},
+    attention::{AttentionRequest, Focusing, MAX_MODES},
+    channel::{ChannelInfo, ChannelRequest, MAX_MEMBERS, MAX_TOPIC, RegistryRequest},
     cluster::{ClusterRequest, ClusterStatus},
     dead::{DeadPage, DeadRequest},
     invite::Invite,
+    live::Live,
     peer::{Block, Flow, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
     queue::{InvalidTerm, Jobs, QueueChange, QueueInfo, WorkRequest},
     token::Token,
@@ -66,6 +69,8 @@ pub enum DirectoryRequest {
     Queue(Name, QueueChange),
     /// The next page of queues after this one.
     Queues(Option<Name>),
+    /// About which channels there are.
+    Channels(RegistryRequest),
 }
 
 /// A request about one outbox.
@@ -100,6 +105,12 @@ pub enum OutboxRequest {
     Reports(crate::sealing::ReportRequest),
     /// To a queue.
     Work(WorkRequest),
+    /// About the channel that it belongs to.
+    Channel(ChannelRequest),
+    /// About its peer's attention.
+    Attention(AttentionRequest),
+    /// Passes a live message on. Answered with how many receivers it reached.
+    Live(Live),
 }
 
 impl OutboxRequest {
@@ -126,6 +137,10 @@ impl Request {
                 | Self::Directory(DirectoryRequest::Queue(_, QueueChange::Add(_) | QueueChange::Remove))
                 | Self::Outbox(_, OutboxRequest::Purge)
                 | Self::Outbox(_, OutboxRequest::Cancel(_) | OutboxRequest::Dead(DeadRequest::Purge(_)))
+                | Self::Directory(DirectoryRequest::Channels(
+                    RegistryRequest::Add(_) | RegistryRequest::Remove(_)
+                ))
+                | Self::Outbox(_, OutboxRequest::Live(_))
         )
     }
 }
@@ -173,6 +188,10 @@ pub enum Response {
     Term(Duration),
     /// A verdict is on disk, but for these jobs, whose lease was lost.
     Lost(Seqs),
+    /// A channel.
+    Channel(ChannelInfo),
+    /// A peer's attention.
+    Focusing(Focusing),
 }
 
 /// How stored messages ended. For several, it is the latest variant that holds for any of them.
@@ -265,4 +284,25 @@ pub enum Denial {
     /// A queue cannot have that term.
     #[error("{0}")]
     InvalidTerm(InvalidTerm),
+    /// The request is about channels, and names something else.
+    #[error("{0} is not a channel")]
+    NotAChannel(Name),
+    /// The caller lacks the membership, grant or role that it takes.
+    #[error("forbidden: your role, grants and membership do not allow that in {0}")]
+    ChannelForbidden(Name),
+    /// A rule keeps this peer out of this channel.
+    #[error("forbidden: {0} may not read {1}")]
+    MayNotRead(Name, Name),
+    /// The channel would have too many members.
+    #[error("a channel has {MAX_MEMBERS} members at most")]
+    TooManyMembers,
+    /// The topic is past its limit.
+    #[error("a topic takes {MAX_TOPIC} bytes at most")]
+    TopicTooLong,
+    /// The peer has set as many modes as it may.
+    #[error("at most {MAX_MODES} channels can be quiet or muted for one peer")]
+    TooManyModes,
+    /// A live message was not passed on.
+    #[error("refused: {0}")]
+    Refused(Refusal),
 }

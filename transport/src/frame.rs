@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Lane, Load, Name, Refusal, Seq, Seqs, Timestamp,
+    attention::Reminder,
     call::{CallId, Denial, Request, Response},
+    channel::Via,
     cluster::{Member, NodeId},
     message::{Key, SizeLimit},
     secret::Secret,
@@ -233,6 +235,10 @@ pub enum RelayFrame {
     Reply(CallId, Result<Response, Denial>),
     /// The addresses of the cluster's nodes: after the welcome, and whenever they change.
     Relays(Vec<String>),
+    /// One live message, which has no place. Its record travels as the payload.
+    Live(Turn, Run, #[serde(skip)] Bytes),
+    /// The receiver has left messages unacknowledged for a while.
+    Reminder(Turn, Reminder),
 }
 
 impl RelayFrame {
@@ -241,6 +247,7 @@ impl RelayFrame {
         match self {
             Self::Reply(_, Ok(Response::Dead(page))) => Some(&mut page.payload),
             Self::Reply(_, Ok(Response::Jobs(Some(jobs)))) => Some(&mut jobs.payload),
+            Self::Live(.., payload) => Some(payload),
             _ => None,
         }
     }
@@ -298,6 +305,10 @@ pub struct Run {
     pub sent_at: Timestamp,
     /// Whether they may have been delivered before.
     pub redelivered: bool,
+    /// The channel that they came through.
+    pub via: Option<Via>,
+    /// Whether the recipient's attention lets them wake it. If not, they were pulled.
+    pub wakes: bool,
 }
 
 /// Why a receiver gets no more messages.

@@ -4,9 +4,11 @@
 
 pub mod access;
 pub mod alarm;
+pub mod attention;
 pub mod bucket;
 pub mod budget;
 pub mod call;
+pub mod channel;
 pub mod cluster;
 pub mod codec;
 mod congestion;
@@ -17,6 +19,7 @@ pub mod frame;
 pub mod inlet;
 pub mod inspect;
 pub mod invite;
+pub mod live;
 pub mod load;
 pub mod message;
 pub mod name;

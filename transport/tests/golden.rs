@@ -81,8 +81,9 @@ fn relay_frames() {
     golden(RelayFrame::Holding(Turn(4)), "0204");
     golden(RelayFrame::HoldEnded(Turn(4), HoldEnd::Damaged { first: 5, last: 6 }), "0304020506");
     let (lane, sent_at) = (Lane::Normal, Timestamp(9));
-    let run = Run { from: bob(), lane, first: 5, count: 2, sent_at, redelivered: false };
-    golden(RelayFrame::Deliver(Turn(4), run), "040403626f620105020900");
+    let run =
+        Run { from: bob(), lane, first: 5, count: 2, sent_at, redelivered: false, via: None, wakes: true };
+    golden(RelayFrame::Deliver(Turn(4), run), "040403626f6201050209000001");
     golden(RelayFrame::Drained(Turn(4), 9), "050409");
     golden(RelayFrame::Acked, "06");
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tokio::time::Instant;
 use waypost_storage::{Error, admission::Usage};
 use waypost_transport::{
-    Lane, Load, Name, Refusal,
+    Kind, Lane, Load, Name, Refusal,
     bucket::Rate,
     budget::{Budget, Permit},
     message::{self, Record, SizeLimit},
@@ -75,7 +75,61 @@ impl Default for Admission {
     }
 }
 
+/// How full an outbox's lane and its node are, with what is proposed.
+struct Fill {
+    total: Load,
+    dead: Load,
+    node: Usage,
+    /// Bytes of disk.
+    free: u64,
+}
+
+impl Fill {
+    fn above(&self, floor: u64) -> Load {
+        Load::new(u64::MAX, self.free.saturating_sub(floor))
+    }
+
+    fn room_in_node(&self, desk: &Desk, next_bytes: u64) -> Load {
+        self.node.room(next_bytes).min(self.above(desk.site.settings().min_free.0))
+    }
+}
+
 impl Admission {
+    fn fill(&self, desk: &Desk, now: Instant, lane: Lane) -> Result<Fill, Error> {
+        let site = &desk.site;
+        // Permits before state: a batch applied in between is counted twice rather than not at all.
+        let node_proposed = site.grounds.pools.proposed.used().bytes;
+        let (outbox, space) = (desk.read(|state, name| state.outbox(name))?, site.space(now, &desk.name)?);
+        let dead = outbox.dead[lane as usize];
+        let total = outbox.load[lane as usize] + dead + self.proposed[lane as usize].used();
+        let node = Usage {
+            limit: Load::new(u64::MAX, site.settings().node_budget(space)),
+            total: Load::new(0, site.store.live_bytes() + node_proposed),
+            own: Load::new(0, total.bytes),
+        };
+        Ok(Fill { total, dead, node, free: space.free.saturating_sub(node_proposed) })
+    }
+
+    /// What channels may add to the outbox, and to the node. They count as one sender that holds
+    /// all live mail, so that they leave room for direct messages.
+    pub(super) fn room_for_copies(
+        &self,
+        desk: &Desk,
+        now: Instant,
+        next_bytes: u64,
+    ) -> Result<[Load; 2], Error> {
+        let fill = self.fill(desk, now, Lane::Normal)?;
+        let limit = if desk.flow() == Flow::Refusing { Load::ZERO } else { desk.cap() };
+        let outbox = Usage { limit, total: fill.total, own: fill.total - fill.dead };
+        Ok([outbox.room(next_bytes), fill.room_in_node(desk, next_bytes)])
+    }
+
+    /// As [`Admission::charge`], for copies.
+    pub(super) fn charge_copies(&self, desk: &Desk, load: Load) -> [Option<Permit>; 2] {
+        [&self.proposed[Lane::Normal as usize], &desk.site.grounds.pools.proposed]
+            .map(|budget| budget.try_take(load))
+    }
+
     pub(super) fn limits(
         &self,
         desk: &Desk,
@@ -84,18 +138,10 @@ impl Admission {
         lane: Lane,
         next_bytes: u64,
     ) -> Result<Limits, Error> {
-        let (site, settings, rights) = (&desk.site, desk.site.settings(), line.rights());
+        let (settings, rights) = (desk.site.settings(), line.rights());
         let all_if = |open: bool| if open { Load::UNLIMITED } else { Load::ZERO };
-        let bytes = |bytes| Load::new(u64::MAX, bytes);
-
-        // Permits before state: a batch applied in between is counted twice rather than not at all.
-        let node_proposed = site.grounds.pools.proposed.used().bytes;
-        let (outbox, share) =
-            desk.read(|state, name| Ok((state.outbox(name)?, state.share(name, &line.name)?)))?;
-        let total =
-            outbox.load[lane as usize] + outbox.dead[lane as usize] + self.proposed[lane as usize].used();
-        let space = site.space(now, &desk.name)?;
-        let above = |floor: u64| bytes(space.free.saturating_sub(floor + node_proposed));
+        let fill = self.fill(desk, now, lane)?;
+        let (total, share) = (fill.total, desk.read(|state, name| state.share(name, &line.name))?);
         let size = settings.size_limit().on(lane);
 
         let unhindered = |allowed: bool, outbox: Load, floor: u64| {
@@ -103,7 +149,7 @@ impl Admission {
                 (Refusal::Forbidden, all_if(allowed)),
                 (Refusal::Paused, Load::UNLIMITED),
                 (Refusal::OutboxFull, outbox),
-                (Refusal::RelayFull, above(floor)),
+                (Refusal::RelayFull, fill.above(floor)),
                 (Refusal::RateLimited, Load::UNLIMITED),
             ];
             Ok(Limits { rooms, size, cap: Load::UNLIMITED, rate: None })
@@ -111,7 +157,8 @@ impl Admission {
         let may_be_remembered = all_if(share.remembered < settings.outbox_messages.max(MIN_REMEMBERED));
         if lane == Lane::Control {
             let room = Load::new(settings.control_messages, u64::MAX).left_after(total);
-            return unhindered(rights.may_control(&desk.name), room, settings.min_free.0 / 2);
+            let allowed = rights.may_control(&desk.name) && desk.name.kind() != Kind::Channel;
+            return unhindered(allowed, room, settings.min_free.0 / 2);
         }
         if share.blocked && !rights.is_operator() {
             // Refused for now, these would be sent again after the block, and then delivered.
@@ -121,19 +168,14 @@ impl Admission {
                 settings.min_free.0,
             );
         }
-        let cap = desk.peer.max_backlog(settings.outbox_cap());
+        let cap = desk.cap();
         let own = share.load + self.by_sender.get(&line.name).map_or(Load::ZERO, Budget::used);
-        let node = Usage {
-            limit: bytes(settings.node_budget(space)),
-            total: Load::new(0, site.store.live_bytes() + node_proposed),
-            own: Load::new(0, total.bytes),
-        };
         let tokens = rights.rate.map_or(u64::MAX, |rate| line.allowance.sends.lock().available(now, rate));
         let rooms = [
-            (Refusal::Forbidden, all_if(rights.may_send_to(&desk.name, &desk.peer))),
+            (Refusal::Forbidden, all_if(desk.takes_from(&line.name, &rights)?)),
             (Refusal::Paused, all_if(desk.flow() != Flow::Refusing)),
             (Refusal::OutboxFull, Usage { limit: cap, total, own }.room(next_bytes).min(may_be_remembered)),
-            (Refusal::RelayFull, node.room(next_bytes).min(above(settings.min_free.0))),
+            (Refusal::RelayFull, fill.room_in_node(desk, next_bytes)),
             (Refusal::RateLimited, Load::new(tokens, u64::MAX)),
         ];
         Ok(Limits { rooms, size, cap, rate: rights.rate })

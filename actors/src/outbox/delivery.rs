@@ -9,13 +9,20 @@ use waypost_storage::{
 };
 use waypost_transport::{
     Lane, Load, Seq, Seqs, Timestamp,
+    attention::Pull,
     budget::{Budget, Permit},
     frame::{HoldEnd, Receive, RelayFrame, Run, Turn},
     message,
     peer::Flow,
 };
 
-use super::{desk::Desk, fetch::Fetch, walk::Walk};
+use super::{
+    attention::{Heed, focusing},
+    desk::Desk,
+    fetch::Fetch,
+    reminder::Reminders,
+    walk::Walk,
+};
 use crate::{line::Line, mailbox::Fault, session::ToSession};
 
 /// How much is looked up, and read from disk, at a time.
@@ -50,6 +57,8 @@ pub(super) struct Delivery {
     /// When the receiver before this one went.
     released_at: Timestamp,
     poll: Option<(u64, Permit)>,
+    heed: Heed,
+    reminders: Reminders,
 }
 
 impl Delivery {
@@ -75,6 +84,8 @@ impl Delivery {
             notices: Budget::new(Load::new(2, u64::MAX)),
             released_at,
             poll: None,
+            heed: Heed::new(focusing(desk)?),
+            reminders: Reminders::new(),
         })
     }
 
@@ -91,6 +102,17 @@ impl Delivery {
         let [control, normal] = self.cursors();
         self.freed.extend(seqs.within(0..control.max(normal)));
         self.cursors.iter_mut().for_each(|cursor| cursor.walk.settled(seqs));
+        self.heed.settled(seqs);
+        self.reminders.settled(seqs);
+    }
+
+    pub(super) fn refocus(&mut self, desk: &Desk) -> Result<(), Error> {
+        self.heed.refocus(focusing(desk)?, &mut self.cursors[Lane::Normal as usize].walk);
+        Ok(())
+    }
+
+    pub(super) fn pull(&mut self, pull: Pull, below: Seq, most: u64) {
+        self.heed.pull(pull, below, most, &mut self.cursors[Lane::Normal as usize].walk);
     }
 
     pub(super) fn poll(&mut self, had: u64, permit: Permit) {
@@ -124,6 +146,9 @@ impl Delivery {
             }
             self.cursors[lane as usize].walk.set_alarm(cx);
         }
+        if let Some((reminder, permit)) = self.reminders.advance(desk, cx, &self.heed.focusing)? {
+            line.emit(RelayFrame::Reminder(self.turn, reminder), permit);
+        }
         if let Some((_, permit)) = self.poll.take_if(|(had, _)| *had != self.delivered || !goes_on) {
             line.emit(RelayFrame::Drained(self.turn, self.delivered), permit);
         }
@@ -149,7 +174,8 @@ impl Delivery {
                 break;
             }
             let walk = &mut self.cursors[lane as usize].walk;
-            let found = walk.look_ahead(desk, now, slots, STEP)?;
+            let mut found = walk.look_ahead(desk, now, slots, STEP)?;
+            found.retain(|waiting| !self.heed.holds(&waiting.slice, walk));
             if found.is_empty() && walk.has_more {
                 cx.waker().wake_by_ref();
                 return Ok(Halt::Soon);
@@ -230,10 +256,14 @@ impl Delivery {
                 count: load.count as u32,
                 sent_at: run.sent_at,
                 redelivered,
+                via: run.via.clone(),
+                wakes: self.heed.focusing.holds(run.via.as_ref()).is_none(),
             };
             let payload = body.split_to(load.bytes as usize);
             line.mailbox.post(ToSession::Deliver { turn: self.turn, run, payload, slots }, memory);
             cursor.walk.pass(first..first + load.count);
+            self.heed.delivered(first..first + load.count);
+            self.reminders.delivered(first..first + load.count);
             first += load.count;
             cursor.next = cursor.next.max(first);
             self.delivered += load.count;

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use tokio::time::Instant;
 use waypost_storage::{
     Error,
     log::Body,
     state::{Command, OutboxCommand, Peer, Policy, State},
 };
-use waypost_transport::{Name, budget::Permit, peer::Flow};
+use waypost_transport::{Kind, Load, Name, bucket::Rate, budget::Permit, peer::Flow};
 
-use super::{Sequel, ToOutbox};
-use crate::{mailbox::Mailbox, shard::Submission, site::Site};
+use super::{Sequel, ToOutbox, channel::is_member};
+use crate::{line::Line, mailbox::Mailbox, rights::Rights, shard::Submission, site::Site};
 
 pub(super) struct Desk {
     pub(super) site: Arc<Site>,
@@ -53,6 +54,31 @@ impl Desk {
 
     pub(super) fn flow(&self) -> Flow {
         self.peer.flow(&self.policy)
+    }
+
+    pub(super) fn cap(&self) -> Load {
+        self.peer.max_backlog(self.site.settings().outbox_cap())
+    }
+
+    /// Whether a peer may send to the normal lane.
+    pub(super) fn takes_from(&self, sender: &Name, rights: &Rights) -> Result<bool, Error> {
+        Ok(rights.may_send_to(&self.name, &self.peer)
+            || (self.name.kind() == Kind::Channel
+                && rights.may_send_to_joined(&self.name)
+                && is_member(self, sender)?))
+    }
+
+    /// Takes up to `wanted` of a sender's tokens, and has the other nodes told.
+    pub(super) fn spend(&self, line: &Line, now: Instant, rate: Rate, wanted: u64) -> u64 {
+        let tokens = line.allowance.sends.lock().take(now, rate, wanted);
+        if tokens > 0 && !self.site.cluster.is_alone() {
+            self.site.cluster.spending.note(&line.name, tokens);
+        }
+        tokens
+    }
+
+    pub(super) fn blocks(&self, sender: &Name) -> Result<bool, Error> {
+        self.read(|state, name| Ok(state.share(name, sender)?.blocked))
     }
 
     pub(super) fn read<T>(&self, read: impl FnOnce(&State, &Name) -> Result<T, Error>) -> Result<T, Error> {

@@ -6,14 +6,17 @@ use std::{
     task::Context,
 };
 
-use waypost_storage::state::{Holder, OutboxCommand};
+use waypost_storage::{
+    Error,
+    state::{Holder, OutboxCommand},
+};
 use waypost_transport::{
     Lane, Load, Seqs, Timestamp,
     budget::{Budget, Permit},
     frame::{Claim, HoldEnd, Receive, RelayFrame, Turn},
 };
 
-use super::{Sequel, delivery::Delivery, desk::Desk};
+use super::{Flash, Sequel, delivery::Delivery, desk::Desk};
 use crate::{
     line::{Caller, Line},
     mailbox::Fault,
@@ -171,12 +174,25 @@ impl Holds {
 
     /// A poll from anyone but the holder needs no answer: it has been told that its hold has ended.
     pub(super) fn poll(&mut self, line: &Arc<Line>, turn: Turn, had: u64, permit: Permit) {
-        if let Some(seat) = &mut self.seat
-            && Arc::ptr_eq(&seat.claimant.caller.line, line)
-            && seat.claimant.request.turn == turn
-        {
-            seat.delivery.poll(had, permit);
+        if let Some(delivery) = self.delivery_to(line, turn) {
+            delivery.poll(had, permit);
         }
+    }
+
+    /// The delivery to this receiver, if it has the hold.
+    pub(super) fn delivery_to(&mut self, line: &Line, turn: Turn) -> Option<&mut Delivery> {
+        let Seat { claimant, delivery, .. } = self.seat.as_mut()?;
+        (std::ptr::eq(&*claimant.caller.line, line) && claimant.request.turn == turn).then_some(delivery)
+    }
+
+    pub(super) fn refocus(&mut self, desk: &Desk) -> Result<(), Error> {
+        self.seat.iter_mut().try_for_each(|seat| seat.delivery.refocus(desk))
+    }
+
+    /// Returns whether there is a receiver, and its link has room for the message.
+    pub(super) fn flash(&self, flash: Flash) -> bool {
+        let claimant = self.seat.as_ref().map(|seat| &seat.claimant).filter(|claimant| !claimant.is_gone());
+        claimant.is_some_and(|claimant| flash.send(&claimant.caller.line, claimant.request.turn))
     }
 
     pub(super) fn advance(&mut self, desk: &mut Desk, cx: &mut Context) -> Result<(), Fault> {

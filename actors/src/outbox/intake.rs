@@ -48,9 +48,15 @@ fn stream(line: &Line, lane: Lane) -> Stream {
     (line.name.clone(), line.incarnation, lane)
 }
 
+fn is_for_room(refusal: Refusal) -> bool {
+    matches!(refusal, Refusal::OutboxFull | Refusal::RelayFull)
+}
+
 #[derive(Default)]
 pub(super) struct Intakes {
-    admission: Admission,
+    pub(super) admission: Admission,
+    /// Whether a sender has found no room since any was last made.
+    pub(super) is_crowded: bool,
     /// Senders whose last batch was cut short. What they had sent behind it can only meet a gap,
     /// and is turned back without costing tokens or disk.
     broken: HashMap<Stream, Arc<Line>>,
@@ -94,10 +100,7 @@ impl Intakes {
         }
         if let Some(rate) = limits.rate {
             // Another outbox may have spent the sender's tokens since they were counted.
-            let tokens = line.allowance.sends.lock().take(now, rate, load.count);
-            if tokens > 0 && !desk.site.cluster.is_alone() {
-                desk.site.cluster.spending.note(&line.name, tokens);
-            }
+            let tokens = desk.spend(&line, now, rate, load.count);
             if tokens < load.count {
                 (load, refusal) =
                     (message::prefix(&payload, Load::new(tokens, u64::MAX)), Some(Refusal::RateLimited));
@@ -105,6 +108,7 @@ impl Intakes {
         }
         admitted.refusal = refusal;
         if let Some(refusal) = refusal {
+            self.is_crowded |= is_for_room(refusal);
             // Only the applied state knows whether a resent or keyed message is stored already.
             let may_be_known = attempt != Attempt::Fresh || !keys.is_empty();
             if !may_be_known {
@@ -207,6 +211,7 @@ impl Intakes {
                 Some(refusal) if refusal.is_permanent() => Load::UNLIMITED,
                 Some(refusal) => {
                     desk.site.observer().holds_back(&line.name, &desk.name, refusal);
+                    self.is_crowded |= is_for_room(refusal);
                     match (refusal, limits.rate) {
                         (Refusal::RateLimited, Some(rate)) => {
                             due = due.min(line.allowance.sends.lock().refilled(now, rate))

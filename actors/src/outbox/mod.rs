@@ -4,30 +4,40 @@
 //! read back from the applied state.
 
 mod admission;
+mod attention;
 mod call;
+mod channel;
+mod copies;
 mod delivery;
 mod desk;
 mod fetch;
 mod graveyard;
 mod hold;
 mod intake;
+mod live;
 mod published;
 pub(crate) mod queue;
+mod reminder;
 mod replies;
 mod reports;
 mod requests;
+mod served;
 mod walk;
 
 use std::{ops::Range, sync::Arc, task::Context};
 
 use bytes::Bytes;
 use call::Call;
+use channel::Forwarder;
+pub(crate) use channel::revive;
+pub(crate) use copies::{Feeding, Part, Progress};
 use desk::Desk;
 use graveyard::Graveyard;
 pub(crate) use graveyard::with_dead;
 use hold::Holds;
 pub(crate) use hold::{Claimant, PERMITS_PER_CLAIM};
 use intake::{Admitted, Intakes};
+pub(crate) use live::Flash;
 use queue::{Queue, Settlement};
 use requests::Watches;
 use tokio::time::Instant;
@@ -37,6 +47,7 @@ use waypost_transport::{
     budget::Permit,
     call::{CallId, Denial, OutboxRequest, Response},
     frame::{Batch, RelayFrame, Turn},
+    live::Live,
 };
 
 use crate::{
@@ -61,6 +72,8 @@ pub(crate) enum ToOutbox {
     Resume,
     /// From the shard: these messages have expired.
     Expired(Seqs),
+    /// From this channel to a member.
+    Feed(Name, Feeding),
 }
 
 /// What to do once a command is applied.
@@ -77,6 +90,12 @@ pub(crate) enum Sequel {
     Revived(Option<(Call, Range<Seq>)>),
     Leased,
     Settled(Settlement),
+    Fed(copies::Fed),
+    /// Every member of the channel has these.
+    Released(Seqs),
+    Live(Caller, CallId, Live),
+    /// Of a change to a channel or to a peer's attention.
+    Changed(Caller, CallId),
 }
 
 pub(crate) struct Outbox {
@@ -88,6 +107,10 @@ pub(crate) struct Outbox {
     graveyard: Graveyard,
     /// For a queue, from its first turn on.
     queue: Option<Box<Queue>>,
+    /// Only a channel has one.
+    forwarder: Option<Box<Forwarder>>,
+    stalled: copies::Stalled,
+    twins: live::Twins,
     active: Instant,
 }
 
@@ -100,8 +123,12 @@ impl Outbox {
         record: (Peer, Policy),
         revision: u64,
     ) -> Self {
+        let desk = Desk::new(site, name, own, shard, record, revision);
         Self {
-            desk: Desk::new(site, name, own, shard, record, revision),
+            forwarder: (desk.name.kind() == Kind::Channel).then(|| Box::new(Forwarder::new(&desk))),
+            stalled: copies::Stalled::default(),
+            twins: live::Twins::default(),
+            desk,
             intakes: Intakes::default(),
             holds: Holds::default(),
             watches: Watches::default(),
@@ -172,6 +199,13 @@ impl Outbox {
                 self.settled(&ended)?;
             }
             (Sequel::Nothing, Applied::Ended(ended)) => self.settled(&ended)?,
+            (Sequel::Fed(fed), Applied::Fed(next)) => {
+                self.holds.stored(Lane::Normal);
+                fed.answer(next);
+            }
+            (Sequel::Released(seqs), _) => self.settled(&seqs)?,
+            (Sequel::Live(caller, id, live), _) => self.pass_live(Call { caller, id, permit }, live)?,
+            (Sequel::Changed(caller, id), applied) => self.changed(Call { caller, id, permit }, applied)?,
             (Sequel::Nothing, _) => {}
             (_, applied) => unreachable!("{applied:?} answers another kind of command"),
         }
@@ -182,6 +216,7 @@ impl Outbox {
     fn settled(&mut self, seqs: &Seqs) -> Result<(), Fault> {
         self.holds.settled(seqs);
         self.queue.iter_mut().for_each(|queue| queue.settled(seqs));
+        self.intakes.is_crowded = false;
         self.intakes.look_again();
         self.desk.site.relieve();
         self.watches.settled(&self.desk, seqs)
@@ -224,6 +259,7 @@ impl Behavior for Outbox {
             }
             ToOutbox::Resume => {}
             ToOutbox::Send(caller, batch, payload) => {
+                let payload = self.twins.mark(&caller.line.name, &batch.keys, payload);
                 self.intakes.offer(desk, now, caller, batch, payload, permit)?
             }
             ToOutbox::AwaitRoom(caller, lane, bytes) => self.intakes.await_room(caller, lane, bytes, permit),
@@ -239,6 +275,16 @@ impl Behavior for Outbox {
                 Some(queue) => queue.call(desk, now, Call { caller, id, permit }, request)?,
                 None => Call { caller, id, permit }.reply(Err(Denial::NotAQueue(desk.name.clone()))),
             },
+            ToOutbox::Call(caller, id, OutboxRequest::Channel(request)) => {
+                self.call_channel(Call { caller, id, permit }, request)?
+            }
+            ToOutbox::Call(caller, id, OutboxRequest::Attention(request)) => {
+                self.attend(&caller.line, request)?.conclude(&mut self.desk, Call { caller, id, permit })
+            }
+            ToOutbox::Call(caller, id, OutboxRequest::Live(live)) => {
+                self.offer_live(now, Call { caller, id, permit }, live)?
+            }
+            ToOutbox::Feed(channel, feeding) => self.feed(channel, feeding, permit)?,
             ToOutbox::Expired(seqs) => self.settled(&seqs)?,
             ToOutbox::Call(caller, id, request) => self.watches.call(desk, caller, id, request, permit)?,
             ToOutbox::Applied(sequel, applied) => {
@@ -262,6 +308,10 @@ impl Behavior for Outbox {
             self.queue.as_mut().map_or(Ok(None), |queue| queue.advance(&mut self.desk, cx, now))?;
         let room_due = self.intakes.advance(&self.desk, cx, now)?;
         self.publish(now);
+        self.stalled.advance(&self.desk, &self.intakes.admission, cx, now)?;
+        if let Some(forwarder) = &mut self.forwarder {
+            forwarder.advance(&mut self.desk, cx, now, self.intakes.is_crowded)?;
+        }
         if !self.holds.is_busy()
             && let Some(due) = self.expiry.advance(&mut self.desk, now)?
         {
@@ -272,9 +322,14 @@ impl Behavior for Outbox {
             || self.intakes.has_waiters()
             || self.graveyard.is_busy()
             || self.queue.as_ref().is_some_and(|queue| queue.is_busy())
+            || !self.stalled.is_empty()
+            || self.forwarder.as_ref().is_some_and(|forwarder| forwarder.is_busy())
             || self.watches.has_waiters()
         {
             return Ok(Next::Wait(room_due.into_iter().chain(queue_due).min()));
+        }
+        if let Some(due) = self.twins.expire(now) {
+            return Ok(Next::Wait(Some(due)));
         }
         let idle_due = self.active + self.desk.site.settings().outbox_idle;
         let Desk { site, name, own, .. } = &self.desk;

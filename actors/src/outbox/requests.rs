@@ -39,7 +39,7 @@ impl Watches {
         let is_own = caller.line.name == desk.name;
         let command = match request {
             OutboxRequest::Receipt(asked)
-                if rights.may_send_to(&desk.name, &desk.peer) || rights.may_control(&desk.name) =>
+                if desk.takes_from(&caller.line.name, &rights)? || rights.may_control(&desk.name) =>
             {
                 return self.look(desk, Watch { caller, id, asked, unread: Seqs::default(), permit });
             }

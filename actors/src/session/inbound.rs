@@ -46,6 +46,9 @@ fn check(stream: Lane, frame: &ClientFrame, payload: &[u8]) -> Result<(), Malfor
         ClientFrame::AwaitRoom(.., bytes) if *bytes > u32::MAX.into() => {
             complain("it asks for room that no message needs")
         }
+        ClientFrame::Call(_, Request::Outbox(_, OutboxRequest::Live(live))) if payload.is_empty() => {
+            message::check(&live.record, 1)
+        }
         _ if !payload.is_empty() => complain("only a batch has a payload"),
         _ => Ok(()),
     }

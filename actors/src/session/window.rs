@@ -86,6 +86,8 @@ mod tests {
             count: 3,
             sent_at: Timestamp(0),
             redelivered: false,
+            via: None,
+            wakes: true,
         };
         window.delivered(&run, &payload, budget.try_take(Load::new(3, 60)).unwrap());
         assert!(budget.try_take(Load::one(1)).is_none());

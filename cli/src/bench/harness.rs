@@ -171,7 +171,9 @@ async fn send_all(
         if count == 0 {
             return Ok(start.elapsed());
         }
-        progress.until_received(sent.saturating_sub(workload.max_unreceived() as u64) * workload.copies()).await;
+        progress
+            .until_received(sent.saturating_sub(workload.max_unreceived() as u64) * workload.copies())
+            .await;
         sender.send(&mut burst).await.context("cannot send")?;
         unconfirmed.push_back(count);
     }

@@ -5,7 +5,8 @@ use std::collections::{HashSet, VecDeque};
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
 use waypost_client::{
-    Claim, Client, Credentials, Delivery, Denial, Error, Name, Options, Pending, Profile, ReceiveOptions, Receiver, Role,
+    Claim, Client, Credentials, Delivery, Denial, Error, Name, Options, Pending, Profile, ReceiveOptions,
+    Receiver, Role,
 };
 
 use super::{Burst, Measurement, Recipient, Sender, Tally, Workload, measure};
@@ -50,7 +51,8 @@ pub async fn measure_relay(
             .buffered(CONNECTING_AT_ONCE)
             .try_collect()
             .await?;
-        measure(workload, RelaySender { client, to: addresses, unconfirmed: VecDeque::new() }, recipients).await
+        measure(workload, RelaySender { client, to: addresses, unconfirmed: VecDeque::new() }, recipients)
+            .await
     }
     .await;
     // Also after a failure, or the relay would count these receivers as live for the next run.

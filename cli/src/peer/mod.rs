@@ -8,8 +8,7 @@ pub(crate) mod view;
 use anyhow::Result;
 pub(crate) use edit::Cap;
 use serde_json::json;
-pub(crate) use view::describe_rate;
-pub(crate) use view::table;
+pub(crate) use view::{describe_load, describe_rate, table};
 use waypost_client::{Flow, Name};
 
 use crate::{context::Context, control};

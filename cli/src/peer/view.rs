@@ -122,7 +122,7 @@ fn last_seen(peer: &PeerInfo) -> String {
     }
 }
 
-fn describe_load(load: Load) -> String {
+pub(crate) fn describe_load(load: Load) -> String {
     format!("{} ({})", load.count, ByteSize(load.bytes))
 }
 

@@ -29,10 +29,15 @@ impl Format {
 
 #[derive(Serialize)]
 struct Object<'a> {
-    id: &'a str,
-    seq: Seq,
+    /// A live message has neither.
+    id: Option<&'a str>,
+    seq: Option<Seq>,
     from: &'a Name,
     to: &'a Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    channel: Option<&'a Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mentioned: Option<bool>,
     lane: &'static str,
     redelivered: bool,
     sent_at: &'a str,
@@ -61,11 +66,14 @@ impl Spellings {
             self.sent_at = humantime::format_rfc3339_millis(delivery.sent_at().into()).to_string();
         }
         let body = str::from_utf8(delivery.body()).ok();
+        let is_stored = !delivery.is_live();
         Object {
-            id: &self.id,
-            seq: delivery.seq(),
+            id: is_stored.then_some(&self.id),
+            seq: is_stored.then_some(delivery.seq()),
             from: delivery.from(),
             to: delivery.to(),
+            channel: delivery.channel(),
+            mentioned: delivery.channel().map(|_| delivery.mentioned()),
             lane: match delivery.lane() {
                 Lane::Control => "control",
                 Lane::Normal => "normal",

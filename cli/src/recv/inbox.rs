@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::time::timeout;
-use waypost_client::{Claim, Client, Delivery, Error, HoldEnd, ReceiveOptions, sealed::SealedReceiver};
+use waypost_client::{Claim, Client, Delivery, Error, HoldEnd, Pull, ReceiveOptions, sealed::SealedReceiver};
 
 use crate::{context::Context, exit::Exit, sealed, terminal};
 
@@ -58,6 +58,10 @@ impl<'a> Inbox<'a> {
         {
             terminal::note(format_args!("senders of sealed messages may lack a report: {error}"));
         }
+    }
+
+    pub(crate) async fn pull(&mut self, pull: Pull, most: u64) -> Result<()> {
+        Ok(while_reachable(self.client, self.receiver.pull(pull, most)).await??)
     }
 
     pub(crate) fn try_next(&mut self) -> Option<Delivery> {

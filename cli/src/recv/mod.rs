@@ -8,7 +8,7 @@ use std::{pin::pin, time::Duration};
 use anyhow::{Context as _, Result};
 use format::Format;
 pub(crate) use inbox::Inbox;
-use waypost_client::{Claim, Delivery, Error, HoldEnd, Name, ReceiveOptions, sealed::SealedError};
+use waypost_client::{Claim, Delivery, Error, HoldEnd, Name, Pull, ReceiveOptions, sealed::SealedError};
 
 use crate::{
     ack,
@@ -44,6 +44,9 @@ pub(crate) struct Args {
     /// With --as, displace the peer's own receiver
     #[arg(long, conflicts_with = "standby")]
     takeover: bool,
+    /// Also take what your attention or a quiet channel holds, from this channel or from all
+    #[arg(long, value_name = "CHANNEL", value_parser = crate::channel::channel_name)]
+    pull: Option<Option<Name>>,
 }
 
 pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
@@ -93,6 +96,8 @@ async fn print_messages(
 ) -> Result<()> {
     let (mut output, mut batch) = (Output::new(), Vec::new());
     let mut left = args.count.unwrap_or(u64::MAX);
+    let pull = args.pull.clone().map_or(Pull::Waiting, |channel| channel.map_or(Pull::All, Pull::Channel));
+    let Some(()) = signals.unless_stopped(inbox.pull(pull, left)).await.transpose()? else { return Ok(()) };
     while left > 0
         && let Some(first) = signals.unless_stopped(inbox.next(args.wait)).await.transpose()?.flatten()
     {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use waypost_client::{Headers, Key, Lane, Message, Timestamp, Timing, spool::Letter};
+use waypost_client::{Headers, Key, Lane, MENTIONS, Message, Name, Timestamp, Timing, spool::Letter};
 
 use crate::exit::Exit;
 
@@ -25,6 +25,9 @@ pub(crate) struct Args {
     /// Deliver it only after this long; later messages pass it
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     delay: Option<Duration>,
+    /// Mention this member of the channel, as @NAME in the body does; may be repeated
+    #[arg(long = "mention", value_name = "NAME", value_parser = Name::peer)]
+    mentions: Vec<Name>,
 }
 
 fn header(text: &str) -> Result<(String, String), &'static str> {
@@ -45,6 +48,8 @@ pub(crate) struct Envelope {
 impl Envelope {
     pub(crate) fn new(args: Args, numbered: bool) -> Result<Self> {
         let mut headers = Headers::new();
+        let mentions: Vec<_> = args.mentions.iter().map(Name::as_str).collect();
+        headers.extend((!mentions.is_empty()).then(|| (MENTIONS.into(), mentions.join(","))));
         for (name, value) in args.headers {
             if headers.insert(name.clone(), value).is_some() {
                 return Err(Exit::Usage.because(format!("the header {name:?} is given twice")));

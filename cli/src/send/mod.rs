@@ -2,6 +2,7 @@
 
 pub(crate) mod envelope;
 pub(crate) mod input;
+mod live;
 mod pipeline;
 pub(crate) mod report;
 
@@ -39,6 +40,9 @@ pub(crate) struct Args {
     /// Encrypt the body and the headers so that only the recipient can read them
     #[arg(long, conflicts_with_all = ["control", "delay"])]
     sealed: bool,
+    /// Hand it only to those who are receiving now, and store nothing
+    #[arg(long, conflicts_with_all = ["wait_ack", "spool", "sealed", "control", "ttl", "delay"])]
+    live: bool,
     #[command(flatten)]
     spool: spool::send::Args,
 }
@@ -76,6 +80,9 @@ pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
             let wait_ack = args.wait_ack.then_some(limit);
             let job = crate::sealed::send::Job { to: &args.to, envelope, lines: args.lines, wait_ack };
             return crate::sealed::send::run(job, input, report, &client, context).await;
+        }
+        if args.live {
+            return live::run(&client, &args.to, &envelope, (input, args.lines), context).await;
         }
         let fed = Pipeline::new(&client, &args.to, &envelope, &mut report).run(input, args.lines).await;
         let seqs = report.finish().await?;

@@ -5,6 +5,7 @@
 
 mod access;
 mod bench;
+mod channel;
 mod config;
 mod control;
 mod demo;

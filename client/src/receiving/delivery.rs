@@ -48,6 +48,27 @@ impl Delivery {
         &self.arrived.shared.name
     }
 
+    /// The channel that it was sent to, unless it was sent to this peer.
+    pub fn channel(&self) -> Option<&Name> {
+        self.arrived.run.via.as_ref().map(|via| &via.channel)
+    }
+
+    /// Whether it came through a channel and mentions this peer.
+    pub fn mentioned(&self) -> bool {
+        self.arrived.run.via.as_ref().is_some_and(|via| via.mentioned)
+    }
+
+    /// Whether it should wake an idle agent. Only what was [pulled](crate::Receiver::pull) should not.
+    pub fn wakes(&self) -> bool {
+        self.arrived.run.wakes
+    }
+
+    /// Whether it was [sent live](crate::Client::send_live). It is then in no outbox: its position
+    /// is 0 and its id names nothing. Acknowledge it all the same, to settle any stored twin.
+    pub fn is_live(&self) -> bool {
+        self.seq == 0
+    }
+
     /// The lane it came on.
     pub fn lane(&self) -> Lane {
         self.arrived.run.lane
@@ -77,7 +98,11 @@ impl Delivery {
     /// waits until the relay has that on disk.
     pub fn ack(&self) {
         let shared = &self.arrived.shared;
-        let is_news = shared.receiving.lock().acks.add(self.seq..self.seq + 1, self.record.size() as u64);
+        let Some(seq) = (if self.is_live() { super::twins::acknowledge(self) } else { Some(self.seq) })
+        else {
+            return;
+        };
+        let is_news = shared.receiving.lock().acks.add(seq..seq + 1, self.record.size() as u64);
         if is_news {
             shared.wake_driver();
         }

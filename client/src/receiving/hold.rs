@@ -15,17 +15,25 @@ use waypost_transport::{
     message::{Record, prefix},
 };
 
-use super::{Delivery, ReceiveOptions, delivery::Arrived};
+use super::{
+    Delivery, ReceiveOptions,
+    delivery::Arrived,
+    twins::{self, Showing},
+};
 use crate::{Claim, Error, HoldEnd, Lane, Load, Seq, Seqs, client::Shared};
 
 /// Past this many gaps the lowest places are forgotten, at the risk of one more redelivery.
 const MAX_SEEN_RANGES: usize = 1 << 16;
 
+/// With this many live messages unread, further ones are dropped.
+const MAX_LIVE: usize = 1024;
+
 struct Unread {
     arrived: Arc<Arrived>,
     seq: Seq,
     offset: usize,
-    _permit: Permit,
+    /// A live message has none, so that it cannot hold up stored ones.
+    _permit: Option<Permit>,
 }
 
 /// The question "is there more?".
@@ -63,6 +71,10 @@ pub(crate) struct Hold {
     probe: Probe,
     ended: Option<Error>,
     waker: Option<Waker>,
+    /// How many of the unread are live.
+    live: usize,
+    /// Stored twins that were hidden, and are yet to be acknowledged.
+    pub(super) superfluous: Vec<Seq>,
 }
 
 impl Hold {
@@ -81,6 +93,8 @@ impl Hold {
             probe: Probe::None,
             ended: None,
             waker: None,
+            live: 0,
+            superfluous: Vec::new(),
         }
     }
 
@@ -125,7 +139,21 @@ impl Hold {
             }
             let offset = prefix(&payload, Load::new(seq - run.first, u64::MAX)).bytes as usize;
             let arrived = Arc::new(Arrived { shared: shared.clone(), run, payload });
-            self.unread[lane].push_back(Unread { arrived, seq, offset, _permit: permit });
+            self.unread[lane].push_back(Unread { arrived, seq, offset, _permit: Some(permit) });
+        }
+    }
+
+    pub(crate) fn flashed(&mut self, shared: &Arc<Shared>, run: Run, payload: Bytes) {
+        self.granted();
+        if self.live < MAX_LIVE && self.ended.is_none() {
+            self.live += 1;
+            let arrived = Arc::new(Arrived { shared: shared.clone(), run, payload });
+            self.unread[Lane::Normal as usize].push_back(Unread {
+                arrived,
+                seq: 0,
+                offset: 0,
+                _permit: None,
+            });
         }
     }
 
@@ -166,6 +194,11 @@ impl Hold {
         if self.request.claim == Claim::Resume { Poll::Ready(Ok(())) } else { self.wait(waker) }
     }
 
+    /// Ready while the present connection has the hold.
+    pub(super) fn poll_holding(&mut self, waker: &Waker) -> Poll<Result<Turn, Error>> {
+        if self.holding && self.ended.is_none() { Poll::Ready(Ok(self.turn())) } else { self.wait(waker) }
+    }
+
     pub(super) fn put_back(&mut self, delivery: Delivery, due: Instant) {
         if self.ended.is_none() {
             self.retries[delivery.lane() as usize].push_back((due, delivery));
@@ -187,6 +220,19 @@ impl Hold {
                 .pop_front_if(|(due, _)| *due <= Instant::now())
                 .map(|(_, delivery)| delivery);
         }
+        loop {
+            let delivery = self.take_unread(lane)?;
+            self.live -= usize::from(delivery.is_live());
+            match twins::meet(&delivery, self.turn()) {
+                Showing::Show => return Some(delivery),
+                Showing::Hide => {}
+                Showing::HideAndAcknowledge => self.superfluous.push(delivery.seq),
+            }
+            self.allowance += 1;
+        }
+    }
+
+    fn take_unread(&mut self, lane: usize) -> Option<Delivery> {
         let lane = &mut self.unread[lane];
         let unread = lane.front_mut()?;
         self.allowance = self.allowance.checked_sub(1)?;

@@ -4,12 +4,14 @@ mod acks;
 mod delivery;
 mod hold;
 mod receiver;
+mod twins;
 
 use acks::Acks;
 pub use delivery::Delivery;
 use hold::Hold;
 pub use receiver::{ReceiveOptions, Receiver};
 use tokio::time::Instant;
+pub(crate) use twins::Twins;
 use waypost_transport::{
     budget::Budget,
     frame::{ClientFrame, Turn},

@@ -10,10 +10,10 @@ use std::{
 
 use futures_util::Stream;
 use tokio::time::Instant;
-use waypost_transport::verdict::Retry;
+use waypost_transport::{attention::AttentionRequest, call::Response, verdict::Retry};
 
-use super::{Delivery, Hold};
-use crate::{Claim, Client, Error, Seq};
+use super::{Delivery, Hold, Receiving};
+use crate::{Claim, Client, Error, Pull, Seq};
 
 /// How to receive.
 #[derive(Debug, Clone, Copy, Default)]
@@ -74,7 +74,32 @@ impl Client {
 
 impl Receiver {
     fn with_hold<T>(&self, act: impl FnOnce(&mut Hold) -> T) -> T {
-        act(self.client.shared().receiving.lock().hold.as_mut().expect("a receiver has its hold"))
+        let shared = self.client.shared();
+        let Receiving { hold, acks, .. } = &mut *shared.receiving.lock();
+        let hold = hold.as_mut().expect("a receiver has its hold");
+        let outcome = act(hold);
+        while let Some(seq) = hold.superfluous.pop() {
+            acks.add(seq..seq + 1, 0);
+            shared.wake_driver();
+        }
+        outcome
+    }
+
+    /// Has the relay deliver the oldest `most` of the messages that this peer's attention holds
+    /// now. They come like any others; once this returns, [`Receiver::next_ready`] counts them in.
+    /// A lost connection, a change of attention or another pull ends what is left of this one.
+    pub async fn pull(&mut self, pull: Pull, most: u64) -> Result<(), Error> {
+        let holding = || poll_fn(|cx| self.with_hold(|hold| hold.poll_holding(cx.waker())));
+        // After a reconnect the request can overtake the hold, and is then not heard.
+        let heard = async {
+            loop {
+                let request = AttentionRequest::Pull(holding().await?, pull.clone(), most);
+                if self.client.attend(request).await? != Response::Count(0) {
+                    return Ok(());
+                }
+            }
+        };
+        self.client.shared().in_time(heard).await
     }
 
     /// Waits for the next message. Safe to cancel.

@@ -5,7 +5,7 @@ use std::{collections::VecDeque, ops::Range};
 use tokio::task::JoinHandle;
 
 use super::{Opener, ROUND, SealedError, vault::aborted};
-use crate::{Claim, Client, Delivery, Load, ReceiveOptions, Receiver, Seq, Seqs};
+use crate::{Claim, Client, Delivery, Load, Pull, ReceiveOptions, Receiver, Seq, Seqs};
 
 /// A [`Receiver`] whose sealed messages come opened, in their place among the plain ones.
 pub struct SealedReceiver {
@@ -98,6 +98,11 @@ impl SealedReceiver {
         }
     }
 
+    /// As [`Receiver::pull`].
+    pub async fn pull(&mut self, pull: Pull, most: u64) -> Result<(), SealedError> {
+        Ok(self.receiver().await?.pull(pull, most).await?)
+    }
+
     /// Gives up the outbox, and then does as [`Opener::close`].
     pub async fn close(self) -> Result<(), SealedError> {
         drop(self.receiver);
@@ -138,7 +143,7 @@ impl SealedReceiver {
     fn is_new(&mut self, delivery: &Delivery) -> bool {
         let seq = delivery.seq();
         if self.options.limit.is_none() {
-            return !self.repeats.contains(&seq);
+            return delivery.is_live() || !self.repeats.contains(&seq);
         }
         self.coming = self.coming.saturating_sub(1);
         match self.taken.last_mut() {

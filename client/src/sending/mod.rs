@@ -12,7 +12,10 @@ use std::{
 
 pub use outcome::{NotStored, Outcome, Pending};
 pub(crate) use queue::Sending;
-use waypost_transport::message::encode_headers;
+use waypost_transport::{
+    live::Live,
+    message::{SizeLimit, encode_headers, push_record},
+};
 
 use crate::{Client, Headers, Key, Lane, Name, Timing};
 
@@ -48,6 +51,15 @@ impl<'a> Message<'a> {
         let mut headers: Headers = waypost_transport::codec::decode(&self.headers).unwrap_or_default();
         headers.insert(name.into(), value);
         self.headers(&headers)
+    }
+
+    /// As a live message, unless it is past `limit`.
+    pub(crate) fn into_live(self, limit: SizeLimit) -> Option<Live> {
+        limit.allows(self.headers.len(), self.body.len()).then(|| {
+            let mut record = Vec::new();
+            push_record(&mut record, &self.headers, self.body);
+            Live { record, key: self.key }
+        })
     }
 
     /// With a key, which makes it safe to send again from another run of the program.

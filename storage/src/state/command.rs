@@ -17,7 +17,7 @@ use waypost_transport::{
 };
 
 use super::AccessCommand;
-use super::{Lease, Ruling};
+use super::{AttentionCommand, ChannelCommand, Copied, Lease, Ruling};
 use crate::log::{Body, Location};
 
 /// The commands of one log entry.
@@ -135,6 +135,14 @@ pub enum OutboxCommand {
     Lease(Lane, Lease),
     /// Applies this worker's verdict, whose mark is the lease's token. Yields [`Applied::LeaseEnded`].
     EndLease(Name, Ruling),
+    /// Changes a channel's members or topic.
+    Channel(ChannelCommand),
+    /// Changes a peer's attention.
+    Attention(AttentionCommand),
+    /// Stores a member's copies. Yields [`Applied::Fed`].
+    Copy(Copied),
+    /// Makes a dead letter of what a member lacks of these places in a channel. Yields [`Applied::Fed`].
+    Miss(Name, Range<Seq>, Timestamp),
 }
 
 /// One receiver of one run of a client.
@@ -249,6 +257,8 @@ pub enum Applied {
         /// Those of them that are no longer live.
         ended: Seqs,
     },
+    /// The first place in the channel that the member still lacks.
+    Fed(Seq),
 }
 
 /// Why a batch was not kept whole.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use waypost_transport::{Name, Seq, Timestamp, frame::MAX_UNANSWERED, message};
 
 use super::{
-    Intake,
+    Intake, State,
     rows::{Key, Row, Rows, Table},
 };
 use crate::Error;
@@ -75,6 +75,12 @@ impl Row for Keys {
     const TABLE: Table = Table::Keys;
 }
 
+impl Keys {
+    fn key(outbox: &Name, from: &Name, (stem, group): (&str, Option<u64>)) -> Key<Self> {
+        Key::of(outbox).name(from).bytes(stem.as_bytes()).number(group.unwrap_or(u64::MAX))
+    }
+}
+
 /// Splits `import:17` into `import:` and 17. Digits that another spelling could share stay in the stem.
 fn split(key: &str) -> (&str, Option<u64>) {
     let digits = key.bytes().rev().take_while(u8::is_ascii_digit).count().min(18);
@@ -108,10 +114,7 @@ impl<'a> KeyBook<'a> {
         let id = (stem, counter.map(|counter| counter / KEYS_PER_ROW));
         if self.open.as_ref().is_none_or(|open| open.id != id) {
             self.put_back(rows);
-            let key = Key::<Keys>::of(self.outbox)
-                .name(&self.intake.from)
-                .bytes(stem.as_bytes())
-                .number(id.1.unwrap_or(u64::MAX));
+            let key = Keys::key(self.outbox, &self.intake.from, id);
             let row = rows.get(&key)?.unwrap_or_default().into_owned();
             self.open = Some(OpenRow { id, key, row, changed: false });
         }
@@ -150,6 +153,16 @@ impl<'a> KeyBook<'a> {
     pub(super) fn close(mut self, rows: &mut Rows) -> u64 {
         self.put_back(rows);
         self.added
+    }
+}
+
+impl State {
+    /// Whether a sender's message with this key is stored in the outbox, or was.
+    pub fn knows_key(&self, outbox: &Name, from: &Name, key: &message::Key) -> Result<bool, Error> {
+        let (stem, counter) = split(key.as_str());
+        let row =
+            self.rows.get(&Keys::key(outbox, from, (stem, counter.map(|counter| counter / KEYS_PER_ROW))))?;
+        Ok(row.is_some_and(|row| place_of(&row.placed, counter.unwrap_or(0)).is_some()))
     }
 }
 

@@ -52,7 +52,7 @@ impl State {
         graves.take_while(move |grave| !matches!(grave, Ok(grave) if overlap(&grave.seqs, &span).is_empty()))
     }
 
-    fn dig(&mut self, name: &Name, seqs: Range<Seq>, death: Death) {
+    pub(super) fn dig(&mut self, name: &Name, seqs: Range<Seq>, death: Death) {
         if !seqs.is_empty() {
             self.rows.put(Key::of(name).number(seqs.end - 1), Grave { seqs, death });
         }
@@ -148,7 +148,7 @@ impl State {
     }
 
     /// Notes that a member never got these messages of a channel. The dead letter takes a place of its own.
-    pub fn record_missed(
+    pub(super) fn record_missed(
         &mut self,
         name: &Name,
         channel: &Name,

@@ -85,6 +85,7 @@ impl State {
                 from: intake.from.clone(),
                 sent_at: intake.at,
                 body,
+                via: None,
                 schedule: intake.schedule,
             };
             self.place(name, intake, run, &live)?;

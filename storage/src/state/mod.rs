@@ -4,12 +4,15 @@
 //! a clock or touches the log.
 
 mod access;
+mod attention;
 mod backlog;
+mod channel;
 mod command;
 mod dedup;
 mod directory;
 mod ending;
 mod expiry;
+mod feed;
 mod grave;
 mod intake;
 mod lease;
@@ -28,12 +31,15 @@ mod tally;
 use std::{cell::RefCell, collections::BTreeMap};
 
 pub use access::AccessCommand;
+pub use attention::AttentionCommand;
 pub use backlog::Backlogs;
+pub use channel::{Channel, ChannelCommand, Membership};
 pub(crate) use command::Bodies;
 pub use command::{Applied, Command, DirectoryCommand, Holder, Intake, OutboxCommand, Proposal, Shortfall};
 pub use directory::{Peer, Policy};
 pub use ending::Standing;
 pub use expiry::EXPIRY_STEP;
+pub use feed::{Copied, Piece};
 pub use grave::Remains;
 pub use lease::{Lease, Leases, Waiting};
 pub use outbox::{OutboxSummary, Share};
@@ -128,6 +134,14 @@ impl State {
                 OutboxCommand::Revive(seqs, at) => {
                     self.revive(name, seqs, bodies.next().expect("a revival has a body"), *at)
                 }
+                OutboxCommand::Channel(command) => self.change_channel(name, command),
+                OutboxCommand::Attention(command) => self.attend(name, command),
+                OutboxCommand::Copy(copy) => self.copy(
+                    name,
+                    copy,
+                    copy.wanted.then(|| bodies.next().expect("a wanted copy has a body")),
+                ),
+                OutboxCommand::Miss(channel, seqs, at) => self.miss(name, channel, seqs, *at),
             },
             Command::Directory(command) => self.apply_to_directory(command),
             Command::Sweep(now) => self.sweep(*now),

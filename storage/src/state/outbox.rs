@@ -3,7 +3,7 @@
 use std::{borrow::Cow, ops::ControlFlow};
 
 use serde::{Deserialize, Serialize};
-use waypost_transport::{Lane, Load, Name, Seq, Seqs, Timestamp, peer::Block};
+use waypost_transport::{Kind, Lane, Load, Name, Seq, Seqs, Timestamp, peer::Block};
 
 use super::{
     Applied, Holder, Slice, State, StoredRun,
@@ -218,7 +218,8 @@ impl State {
             self.change_share(name, &run.from, |share| share.load += load)?;
         }
         self.live.add(run.body);
-        if let Some(at) = run.schedule.expires {
+        // A channel's messages expire as copies. As its own dead letters they would fill it for good.
+        if let Some(at) = run.schedule.expires.filter(|_| name.kind() != Kind::Channel) {
             let (alarm, set) =
                 (Alarm { at, place: run.first }, &mut self.outbox_mut(name)?.lanes[lane as usize].tail.alarm);
             if set.is_none_or(|set| at < set.at) {

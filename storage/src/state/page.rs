@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use waypost_transport::{Lane, Load, Name, Seq, Seqs, Timestamp, timing::Schedule};
+use waypost_transport::{Lane, Load, Name, Seq, Seqs, Timestamp, channel::Via, timing::Schedule};
 
 use super::{
     Setback, State,
@@ -35,6 +35,8 @@ pub struct StoredRun {
     pub body: Location,
     /// When its messages are due, and when they expire.
     pub schedule: Schedule,
+    /// The channel that they are copies from.
+    pub via: Option<Via>,
 }
 
 impl StoredRun {

@@ -56,6 +56,7 @@ impl State {
         self.rows.put(Key::of(name), Removal(epoch));
         let last_seq = self.outbox_row(name)?.last_seq;
         self.erase(name)?;
+        self.wipe_channels(name)?;
         *self.outbox_mut(name)? = Outbox::after(last_seq);
         Ok(Applied::Done)
     }

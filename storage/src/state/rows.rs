@@ -37,6 +37,10 @@ pub(crate) enum Table {
     Stocks = 80,
     Reports = 81,
     Pauses = 120,
+    Channels = 30,
+    Members = 31,
+    Feeds = 32,
+    Attention = 33,
 }
 
 pub(crate) trait Row: Serialize + DeserializeOwned + Clone + Send + 'static {

@@ -104,7 +104,34 @@ fn commands() -> Vec<Command> {
         SetThrottle(Profile::Agent, Throttle::Unlimited),
     ];
     let outbox = outbox.into_iter().map(|command| Command::Outbox(name("bob"), command));
-    outbox.chain(directory.map(Command::Directory)).chain([Command::Sweep(at), Command::Expire(at)]).collect()
+    let rest = [Command::Sweep(at), Command::Expire(at)];
+    outbox.chain(directory.map(Command::Directory)).chain(rest).chain(channel_commands(at)).collect()
+}
+
+fn channel_commands(at: Timestamp) -> Vec<Command> {
+    use waypost_transport::{
+        access::Epoch,
+        attention::{Attention, ChannelMode},
+        channel::Via,
+    };
+
+    use crate::state::{AttentionCommand, ChannelCommand, Copied, Piece};
+    let ops = name("channel:ops");
+    let channel = [
+        ChannelCommand::Join(vec![(name("al"), Epoch(1)), (name("cy"), Epoch(2))]),
+        ChannelCommand::Leave(vec![(name("al"), Epoch(1))]),
+        ChannelCommand::SetTopic("news".into()),
+    ];
+    let piece = Piece { seqs: 3..5, from: name("al"), sent_at: at, schedule: Default::default() };
+    let via = Via { channel: ops.clone(), mentioned: true };
+    let member = [
+        OutboxCommand::Attention(AttentionCommand::Set(Attention::Focus)),
+        OutboxCommand::Attention(AttentionCommand::Mode(ops.clone(), ChannelMode::Muted)),
+        OutboxCommand::Copy(Copied { via, piece, after: Some(0), wanted: true, blockable: true }),
+        OutboxCommand::Miss(ops.clone(), 4..9, at),
+    ];
+    let channel = channel.map(|command| Command::Outbox(ops.clone(), OutboxCommand::Channel(command)));
+    channel.into_iter().chain(member.map(|command| Command::Outbox(name("cy"), command))).collect()
 }
 
 fn file(disk: &MemoryDisk, name: &str) -> Vec<u8> {
@@ -134,7 +161,7 @@ async fn the_format_is_as_it_was() {
     pin("record.truncate", &codec::encode(&Record::<Entry>::Truncate(id, 300)));
     pin("record.copies", &codec::encode(&Record::<Entry>::Copies));
 
-    let bodies = ["one", "two", "three", "four"].map(|body| Bytes::from(body).into());
+    let bodies = ["one", "two", "three", "four", "five"].map(|body| Bytes::from(body).into());
     let appended = core.log.append(b"record", &bodies).unwrap();
     core.log.sync().await.unwrap();
     // What is left out depends on the segment's random salt.

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "these are tests")]
 
 mod across;
+mod channels;
 mod damage;
 mod failover;
 mod growth;

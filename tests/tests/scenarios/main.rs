@@ -4,7 +4,9 @@
 mod access;
 mod actor;
 mod admission;
+mod attention;
 mod block;
+mod channels;
 mod dead;
 mod dedup;
 mod deferral;
@@ -15,6 +17,7 @@ mod full_disk;
 mod grants;
 mod hold;
 mod inspection;
+mod live;
 mod pause;
 mod presence;
 mod queue;
