@@ -110,7 +110,9 @@ async fn assign(node: &Name, duty: Duty, outcome: &str, context: &Context) -> Re
     context.report(json!({ "node": node, "duty": duty.to_string() }), format!("{node} {outcome}")).await
 }
 
-pub(crate) fn status_json(ClusterStatus { nodes, healthy, tolerates, problems }: &ClusterStatus) -> Value {
+pub(crate) fn status_json(
+    ClusterStatus { nodes, healthy, tolerates, terms, problems }: &ClusterStatus,
+) -> Value {
     let node = |NodeStatus { name, addresses, duty, up, leads, voter_of }: &NodeStatus| {
         json!({
             "name": name, "up": up, "leads": leads, "voter_of": voter_of,
@@ -118,7 +120,7 @@ pub(crate) fn status_json(ClusterStatus { nodes, healthy, tolerates, problems }:
         })
     };
     let nodes: Vec<_> = nodes.iter().map(node).collect();
-    json!({ "nodes": nodes, "healthy": healthy, "tolerates": tolerates, "problems": problems })
+    json!({ "nodes": nodes, "healthy": healthy, "tolerates": tolerates, "terms": terms, "problems": problems })
 }
 
 fn status_text(status: &ClusterStatus) -> String {

@@ -4,6 +4,7 @@ mod channels;
 mod cluster;
 mod crowd;
 mod errands;
+pub mod faults;
 mod freezer;
 mod lent_socket;
 mod machine;

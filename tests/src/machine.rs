@@ -105,7 +105,8 @@ impl Machine {
         tokio::task::yield_now().await;
     }
 
-    async fn bury(&mut self) {
+    /// Waits until a node that was killed has let go of all that it held.
+    pub async fn bury(&mut self) {
         if let Some(corpse) = self.corpse.take() {
             corpse.await.expect("stopping does not panic");
         }

@@ -83,6 +83,8 @@ pub struct ClusterStatus {
     pub healthy: bool,
     /// How many more nodes may fail, whichever they are.
     pub tolerates: u32,
+    /// The Raft terms of the groups that have a leader, added up. It grows with each change of leader.
+    pub terms: u64,
     /// What keeps it from being healthy, a sentence each.
     pub problems: Vec<String>,
 }

@@ -119,6 +119,7 @@ async fn serve(
                 site.resume_replies(id);
             }
             cluster.change(|picture| _ = picture.led.insert(id, reign));
+            tracing::debug!(group = %id, term = reign.term, "serving");
             match &serving.2 {
                 Some(shard) => drop(shard.wait(None).await),
                 None => std::future::pending().await,

@@ -76,6 +76,7 @@ impl Site {
             nodes: seats.iter().map(node).collect(),
             healthy: problems.is_empty(),
             tolerates: tolerates.max(0) as u32,
+            terms: leads.iter().flatten().map(|lead| lead.reign.term).sum(),
             problems,
         })
     }

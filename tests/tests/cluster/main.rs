@@ -6,6 +6,7 @@ mod across;
 mod channels;
 mod damage;
 mod failover;
+mod faults;
 mod growth;
 mod upkeep;
 
