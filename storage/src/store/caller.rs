@@ -184,8 +184,16 @@ impl RaftNetworkV2<Types> for Caller {
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let after = snapshot.meta.last_log_id.map(|log_id| log_id.index);
+        let send = async {
+            let sent = self.send_snapshot(vote, after).await;
+            if sent.is_err() {
+                // Each attempt costs a checkpoint, and a follower whose disk is full fails them all.
+                tokio::time::sleep(self.core.options.election_timeout).await;
+            }
+            sent
+        };
         tokio::select! {
-            sent = self.send_snapshot(vote, after) => sent.map_err(|hangup| Unreachable::new(&hangup).into()),
+            sent = send => sent.map_err(|hangup| Unreachable::new(&hangup).into()),
             closed = cancel => Err(closed.into()),
         }
     }
