@@ -52,6 +52,7 @@ pub(crate) enum Errand {
     Inspect(crate::inspect::Question),
     /// From this channel to its members on a shard. The payload starts with an order of this length.
     Fanout(Name, usize),
+    Backup(crate::backup::Step),
 }
 
 /// The answer to an [`Errand`], under the same limit.
@@ -66,6 +67,7 @@ pub(crate) enum Finding {
     /// With the index of an entry at or after the command's.
     Committed(Applied, Option<u64>),
     Excluded(bool),
+    Backup(Result<waypost_transport::backup::BackupResponse, String>),
 }
 
 /// No answer came. The errand may or may not have been run.
@@ -118,6 +120,7 @@ pub(crate) async fn run(
         }
         Errand::Wipe(name, epoch) => crate::removal::wipe(site, name, epoch).await.map(|()| Finding::Done)?,
         Errand::Fanout(channel, length) => return crate::fanout::run(site, channel, length, payload).await,
+        Errand::Backup(step) => return Ok(crate::backup::run(site, step).await),
         Errand::Forget(name) => {
             site.grounds.roster.forget(&name);
             Finding::Done

@@ -134,6 +134,13 @@ impl Home {
         }
     }
 
+    /// The identity of a node that has been started here.
+    pub(crate) fn existing(&self) -> Result<Identity, StartError> {
+        self.identity()?
+            .filter(|identity| identity.has_data)
+            .ok_or_else(|| StartError::NoNode(self.0.clone()))
+    }
+
     pub(crate) fn save(&self, identity: &Identity) -> Result<(), StartError> {
         save_private(&self.0, IDENTITY, identity).map_err(unusable(&self.identity_file()))?;
         std::fs::remove_file(self.0.join(JOINING)).ok();

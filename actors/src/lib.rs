@@ -28,6 +28,7 @@
 
 mod access;
 mod authority;
+mod backup;
 mod bearer;
 mod census;
 mod channels;
@@ -57,6 +58,7 @@ mod shard;
 mod site;
 mod supervisor;
 
+pub use backup::{Archive, BackupError, check_backup, restore, salvage, verify, write_backup};
 pub use bearer::{Bearer, TokenError};
 pub use census::ActorHandle;
 pub use cluster::{LostShard, Recovery, recover};
@@ -64,4 +66,4 @@ pub use gateway_settings::GatewaySettings;
 pub use node::{Failure, Node, NodeOptions, StartError};
 pub use settings::{InvalidSetting, ProfileSettings, Settings, Size};
 pub use site::Usage;
-pub use waypost_storage::log::Progress;
+pub use waypost_storage::{Damage, Error as StorageError, log::Progress, state::Loss, store::Findings};

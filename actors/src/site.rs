@@ -95,6 +95,7 @@ pub(crate) struct Site {
     pub(crate) grounds: Arc<Grounds>,
     pub(crate) store: Store,
     pub(crate) router: Router,
+    pub(crate) exports: crate::backup::Exports,
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) editions: watch::Receiver<Edition>,
     /// The revision of the directory that the node last acted on.
@@ -116,6 +117,7 @@ impl Site {
             noticed: Mutex::default(),
             store,
             router: Router::default(),
+            exports: Default::default(),
             revision: AtomicU64::new(0),
             crowded: Mutex::default(),
             abandoned: Notify::new(),

@@ -135,6 +135,12 @@ enum Command {
         /// open (it is delivered), dnd (it waits for the next recv) or focus (it waits for recv --pull)
         attention: Option<waypost_client::Attention>,
     },
+    /// Copy the whole running cluster to a file
+    Backup(crate::backup::BackupArgs),
+    /// Make a new node's home from a backup
+    Restore(crate::backup::RestoreArgs),
+    /// Check a node's data or a backup for damage, and salvage what is sound
+    Verify(crate::backup::VerifyArgs),
     Bench(bench::Args),
 }
 
@@ -193,6 +199,9 @@ impl Command {
             Self::Inspect(command) => crate::inspect::run(command, context).await,
             Self::Channel(command) => crate::channel::run(command, context).await,
             Self::Attention { attention } => crate::channel::attention(attention, context).await,
+            Self::Backup(args) => crate::backup::backup(args, context).await,
+            Self::Restore(args) => crate::backup::restore(args, context).await,
+            Self::Verify(args) => crate::backup::verify(args, context).await,
             Self::Bench(args) => {
                 bench::run(args, context.credentials()?, context.options(), context.json).await
             }

@@ -47,6 +47,7 @@ impl Exit {
                 | Error::Unconfirmed
                 | Error::Denied(Denial::Unavailable),
             ) => Self::Unreachable,
+            Some(Error::Denied(waypost_client::Denial::BackupBroken(_))) => Self::Unreachable,
             Some(Error::AccessDenied(_) | Error::Denied(_) | Error::HoldEnded(HoldEnd::Busy)) => {
                 Self::Refused
             }

@@ -1,6 +1,7 @@
 //! The command line of the Waypost message relay. `docs/cli.md` is its manual.
 
 mod ack;
+mod backup;
 pub mod bench;
 mod channel;
 mod cluster;
@@ -19,6 +20,7 @@ mod mcp;
 mod notices;
 mod order;
 mod peer;
+mod progress;
 mod queue;
 mod recv;
 mod request;

@@ -26,6 +26,7 @@ mod access;
 #[cfg(feature = "actor")]
 pub mod actor;
 mod asking;
+mod backup;
 mod calls;
 mod channels;
 mod client;
@@ -50,6 +51,7 @@ pub mod spool;
 mod traffic;
 
 pub use asking::{Reply, RequestError};
+pub use backup::Backup;
 pub use client::Client;
 pub use dead::{DeadLetter, DeadLetters};
 pub use dial::Network;
@@ -65,6 +67,7 @@ pub use waypost_transport::{
     Kind, Lane, Load, MessageId, Name, Refusal, Seq, Seqs, Timestamp,
     access::{Glob, Grant, Rule, Rules},
     attention::{Attention, ChannelMode, Focusing, Pull, Reminder},
+    backup::Piece,
     bucket::Rate,
     call::{Denial, Receipt},
     channel::{ChannelInfo, MENTIONS},

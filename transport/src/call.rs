@@ -36,6 +36,8 @@ pub enum Request {
     Inspect(crate::inspect::Inquiry),
     /// Answered by the node.
     Cluster(ClusterRequest),
+    /// Answered by the node, on the data stream.
+    Backup(crate::backup::BackupRequest),
 }
 
 /// A request about peers.
@@ -192,6 +194,8 @@ pub enum Response {
     Channel(ChannelInfo),
     /// A peer's attention.
     Focusing(Focusing),
+    /// A step of a backup.
+    Backup(crate::backup::BackupResponse),
 }
 
 /// How stored messages ended. For several, it is the latest variant that holds for any of them.
@@ -243,7 +247,7 @@ pub enum Denial {
     #[error("that would lose a quorum: {0}")]
     Quorum(String),
     /// A node's invite leads to the authority's key, and so to every right.
-    #[error("forbidden: only the administrator may invite a node")]
+    #[error("forbidden: only the administrator may invite a node or take a backup")]
     NotAdministrator,
     /// The peer has as many rules as it may.
     #[error("a peer has {} grants at most: let one pattern stand for several", Rules::MAX)]
@@ -305,4 +309,7 @@ pub enum Denial {
     /// A live message was not passed on.
     #[error("refused: {0}")]
     Refused(Refusal),
+    /// A backup cannot begin or go on.
+    #[error("unavailable: {0}")]
+    BackupBroken(String),
 }

@@ -248,6 +248,9 @@ impl RelayFrame {
             Self::Reply(_, Ok(Response::Dead(page))) => Some(&mut page.payload),
             Self::Reply(_, Ok(Response::Jobs(Some(jobs)))) => Some(&mut jobs.payload),
             Self::Live(.., payload) => Some(payload),
+            Self::Reply(_, Ok(Response::Backup(crate::backup::BackupResponse::Piece(piece)))) => {
+                Some(&mut piece.payload)
+            }
             _ => None,
         }
     }

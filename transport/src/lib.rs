@@ -5,6 +5,7 @@
 pub mod access;
 pub mod alarm;
 pub mod attention;
+pub mod backup;
 pub mod bucket;
 pub mod budget;
 pub mod call;

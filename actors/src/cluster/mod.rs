@@ -24,6 +24,7 @@ use neighbour::Connections;
 pub(crate) use pilot::{hand_over, pilot};
 use pulse::{Lead, Pulse};
 use quinn::{Endpoint, crypto::rustls::QuicClientConfig};
+pub(crate) use recovery::stand_alone;
 pub use recovery::{LostShard, Recovery, recover};
 pub(crate) use requests::answer;
 pub(crate) use spending::Spending;

@@ -3,9 +3,9 @@
 use waypost_storage::{
     Error,
     state::{Command, Proposal, RollChange},
-    store::{GroupId, Remains, Store},
+    store::{GroupId, Remains, Store, StoreOptions},
 };
-use waypost_transport::{Name, call::PAGE, cluster::NodeId};
+use waypost_transport::{Kind, Name, call::PAGE, cluster::NodeId};
 
 use crate::{NodeOptions, StartError, home::Home};
 
@@ -34,18 +34,21 @@ pub struct LostShard {
 pub async fn recover(options: NodeOptions) -> Result<Recovery, StartError> {
     options.settings.check()?;
     let home = Home(options.home.clone());
-    let no_node = || StartError::NoNode(home.0.clone());
-    let _lock = home.0.exists().then(|| home.lock()).ok_or_else(no_node)??;
-    let identity = home.identity()?.filter(|identity| identity.has_data).ok_or_else(no_node)?;
-    let mut store = home.store_options(&identity, &options);
+    let (identity, _lock) = (home.existing()?, home.lock()?);
+    let recovery = stand_alone(home.store_options(&identity, &options)).await?;
+    home.save_others(&[])?;
+    Ok(recovery)
+}
+
+/// Makes a closed store a cluster of one, whose history may lack its end.
+pub(crate) async fn stand_alone(mut store: StoreOptions) -> Result<Recovery, Error> {
+    let own = store.node_id;
     store.log.create = false;
     let remains = Store::survive(store.clone()).await?;
     let (store, _) = Store::open(store).await?;
-    let recovery = outlive(&store, identity.id, remains).await;
+    let recovery = outlive(&store, own, remains).await;
     store.close().await?;
-    let recovery = recovery?;
-    home.save_others(&[])?;
-    Ok(recovery)
+    recovery
 }
 
 async fn outlive(store: &Store, own: NodeId, remains: Vec<(GroupId, Remains)>) -> Result<Recovery, Error> {
@@ -60,21 +63,27 @@ async fn outlive(store: &Store, own: NodeId, remains: Vec<(GroupId, Remains)>) -
     });
     let mut recovery =
         Recovery { removed: others.map(|seat| seat.member.name).collect(), lost: lost.collect() };
-    let (mut after, mut pages) = (None, 0);
-    while let page @ [.., (last, _)] =
-        directory.read(|state| state.peers(after.as_ref(), 10 * PAGE))?.as_slice()
-    {
-        for id in GroupId::all().skip(1) {
-            let names: Vec<_> =
-                page.iter().map(|(name, _)| name.clone()).filter(|name| GroupId::of(name) == id).collect();
-            let lost = recovery.lost.iter_mut().filter(|lost| lost.shard == id.index());
-            lost.for_each(|lost| lost.outboxes.extend_from_slice(&names));
-            let skips = Proposal::new(names.into_iter().map(Command::Skip).collect(), Vec::new());
-            store.group(id).propose(skips).await?.await?;
-        }
-        (after, pages) = (Some(last.clone()), pages + 1);
-        if pages % 50 == 0 {
-            store.checkpoint().await?;
+    // A channel too: its members may have copies of places that it has yet to give out.
+    for kind in [Kind::Peer, Kind::Queue, Kind::Channel] {
+        let (mut after, mut pages) = (None, 0);
+        while let page @ [.., (last, _)] =
+            directory.read(|state| state.records(kind, after.as_ref(), 10 * PAGE))?.as_slice()
+        {
+            for id in GroupId::all().skip(1) {
+                let names: Vec<_> = page
+                    .iter()
+                    .map(|(name, _)| name.clone())
+                    .filter(|name| GroupId::of(name) == id)
+                    .collect();
+                let lost = recovery.lost.iter_mut().filter(|lost| lost.shard == id.index());
+                lost.for_each(|lost| lost.outboxes.extend_from_slice(&names));
+                let skips = Proposal::new(names.into_iter().map(Command::Skip).collect(), Vec::new());
+                store.group(id).propose(skips).await?.await?;
+            }
+            (after, pages) = (Some(last.clone()), pages + 1);
+            if pages % 50 == 0 {
+                store.checkpoint().await?;
+            }
         }
     }
     directory.apply(Command::Roll(RollChange::Outlive(own))).await?;

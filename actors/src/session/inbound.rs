@@ -116,6 +116,9 @@ impl Session {
                     .router
                     .tell_directory(ToDirectory::Cluster(Caller::new(&line), id, request), permit);
             }
+            ClientFrame::Call(id, Request::Backup(request)) => {
+                crate::backup::answer(&self.site, Caller::new(&line), id, request, permit)
+            }
             ClientFrame::Ping => {}
             ClientFrame::Collect(outbox) => return self.collect(outbox),
             ClientFrame::Collected(outbox, seqs) => return self.collected(outbox, seqs, permit),

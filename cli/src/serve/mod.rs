@@ -2,7 +2,6 @@
 
 mod config;
 mod http;
-mod recovery;
 pub(crate) mod review;
 
 use std::{path::PathBuf, sync::Arc};
@@ -50,12 +49,9 @@ pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
         invite => invite.transpose()?,
     };
     let mut signals = Signals::catch()?;
-    // A task of its own, so that progress is shown even while recovery keeps its thread busy.
-    let showing = tokio::spawn(recovery::show(options.progress.clone()));
-    let started = signals.unless_stopped(Node::start(options)).await;
-    showing.abort();
-    showing.await.ok();
-    let Some(node) = started.transpose()?.map(Arc::new) else { return Ok(()) };
+    let starting = crate::progress::showing("recovering", options.progress.clone(), Node::start(options));
+    let started = signals.unless_stopped(starting).await;
+    let Some(node) = started.transpose().map_err(crate::backup::advise)?.map(Arc::new) else { return Ok(()) };
     let gateway = match Gateway::start(node.clone(), gateway) {
         Ok(gateway) => gateway,
         Err(error) => {

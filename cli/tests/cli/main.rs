@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod backup;
 mod bench;
 mod channel;
 mod config;

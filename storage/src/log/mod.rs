@@ -6,6 +6,8 @@
 mod bodies;
 mod commit;
 mod recovery;
+#[cfg(feature = "store")]
+mod remnants;
 mod segment;
 mod writer;
 
@@ -22,6 +24,8 @@ use commit::Kind;
 use parking_lot::Mutex;
 pub use recovery::{Progress, Replayed, Report};
 #[cfg(feature = "store")]
+#[cfg(feature = "store")]
+pub(crate) use remnants::Remnants;
 pub(crate) use segment::SPARE;
 use segment::Segments;
 use serde::{Deserialize, Serialize};

@@ -51,20 +51,22 @@ impl Progress {
         self.0[1].load(Relaxed)
     }
 
-    pub(crate) fn advance(&self, bytes: u64) {
+    /// Counts more bytes as done.
+    pub fn advance(&self, bytes: u64) {
         self.0[0].fetch_add(bytes, Relaxed);
     }
 
-    pub(crate) fn expect(&self, bytes: u64) {
+    /// Counts more bytes as needing to be read.
+    pub fn expect(&self, bytes: u64) {
         self.0[1].fetch_add(bytes, Relaxed);
     }
 }
 
 /// A segment from some offset to its end.
-struct Stretch {
-    start: Position,
-    salt: u32,
-    bytes: Vec<u8>,
+pub(super) struct Stretch {
+    pub(super) start: Position,
+    pub(super) salt: u32,
+    pub(super) bytes: Vec<u8>,
 }
 
 impl Stretch {
@@ -77,11 +79,11 @@ impl Stretch {
         Ok(Self { start, salt: header.salt, bytes })
     }
 
-    fn commit_at(&self, at: Position) -> Option<Written<'_>> {
+    pub(super) fn commit_at(&self, at: Position) -> Option<Written<'_>> {
         Written::parse(self.salt, at, self.bytes.get((at.offset - self.start.offset) as usize..)?)
     }
 
-    fn has_commit_from(&self, from: Position) -> bool {
+    pub(super) fn has_commit_from(&self, from: Position) -> bool {
         let end = self.start.plus(self.bytes.len());
         (from.offset..end.offset)
             .step_by(BLOCK)

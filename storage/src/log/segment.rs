@@ -34,8 +34,8 @@ impl Segments {
     /// Checks every segment's header and length.
     pub(super) fn scan(disk: Arc<dyn Disk>, usual_size: u32) -> Result<Self, Error> {
         let names = disk.names()?;
-        let ids = names.iter().filter_map(|name| name.strip_prefix("log-")?.parse().ok().map(SegmentId));
-        let headers = ids.map(|id| Ok((id, read_header(&*disk, id)?))).collect::<Result<_, Error>>()?;
+        let headers =
+            ids(&names).map(|id| Ok((id, read_header(&*disk, id)?))).collect::<Result<_, Error>>()?;
         let spares = names.into_iter().filter(|name| name.starts_with(SPARE)).collect();
         Ok(Self { disk, usual_size, headers: Mutex::new(headers), spares: Mutex::new(spares) })
     }
@@ -121,7 +121,22 @@ fn spare_name() -> String {
     format!("{SPARE}{:016x}", rand::random::<u64>())
 }
 
-fn read_header(disk: &dyn Disk, id: SegmentId) -> Result<Header, Error> {
+pub(super) fn ids(names: &[String]) -> impl Iterator<Item = SegmentId> {
+    names.iter().filter_map(|name| name.strip_prefix("log-")?.parse().ok().map(SegmentId))
+}
+
+/// The header of a file that is as long as it says.
+pub(super) fn read_header(disk: &dyn Disk, id: SegmentId) -> Result<Header, Error> {
+    let (header, length) = parse_header(disk, id)?;
+    if length < header.size.into() {
+        let problem = format!("the file was cut short: it had {} bytes", header.size);
+        return Err(disk.damage(&id.to_string(), length, problem).into());
+    }
+    Ok(header)
+}
+
+/// The header, and the file's length.
+pub(super) fn parse_header(disk: &dyn Disk, id: SegmentId) -> Result<(Header, u64), Error> {
     let name = id.to_string();
     let file = disk.at(&name, || disk.open(&name, Access::Read))?;
     let length = disk.at(&name, || file.size())?;
@@ -139,11 +154,7 @@ fn read_header(disk: &dyn Disk, id: SegmentId) -> Result<Header, Error> {
         Err(Error::NewerFormat(disk.path(&name), format))
     } else if number != id.0 {
         Err(disk.damage(&name, 0, format!("the header says that this is {}", SegmentId(number))).into())
-    } else if length < header.size.into() {
-        Err(disk
-            .damage(&name, length, format!("the file was cut short: it had {} bytes", header.size))
-            .into())
     } else {
-        Ok(header)
+        Ok((header, length))
     }
 }

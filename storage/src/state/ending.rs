@@ -82,6 +82,8 @@ impl State {
     pub(super) fn skip(&mut self, name: &Name) -> Result<Applied, Error> {
         const STRIDE: Seq = 1_000_000_000_000;
         let outbox = self.outbox_mut(name)?;
+        // Nor does it know what was delivered.
+        outbox.lanes.iter_mut().for_each(|lane| lane.delivered_below = outbox.last_seq + 1);
         outbox.last_seq += STRIDE;
         outbox.forgotten_below = outbox.last_seq + 1;
         Ok(Applied::Done)

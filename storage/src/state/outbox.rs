@@ -34,7 +34,7 @@ pub(super) struct Queue {
     /// Pages in rows of their own.
     full_pages: u64,
     pub(super) tail: Page,
-    delivered_below: Seq,
+    pub(super) delivered_below: Seq,
 }
 
 impl Outbox {

@@ -88,9 +88,14 @@ impl<V: Row> Key<V> {
 
     /// The `index`th of the names that the key starts with.
     pub(crate) fn name_at(&self, index: usize) -> Result<Name, Error> {
-        let bytes = self.0[1..].split(|byte| *byte == 0).nth(index).unwrap_or_default();
-        String::from_utf8_lossy(bytes).parse().map_err(failed)
+        name_in(&self.0, index)
     }
+}
+
+/// The `index`th of the names that an encoded key starts with.
+pub(crate) fn name_in(key: &[u8], index: usize) -> Result<Name, Error> {
+    let bytes = key[1..].split(|byte| *byte == 0).nth(index).unwrap_or_default();
+    String::from_utf8_lossy(bytes).parse().map_err(failed)
 }
 
 /// A row and its key.

@@ -52,12 +52,16 @@ fn numbers(names: &[String], kind: &str) -> impl Iterator<Item = u64> {
 }
 
 impl Chain {
+    /// The chain that files of these names should make up.
+    pub(super) fn named_in(names: &[String]) -> Self {
+        let base = numbers(names, BASE).max().unwrap_or(0);
+        Self { base, last: numbers(names, DELTA).fold(base, u64::max), ..Self::default() }
+    }
+
     /// Finds the chain, and opens its files in order.
     pub(super) fn find(disk: &Arc<dyn Disk>) -> Result<(Self, Vec<FrameReader>), Error> {
         let names = disk.names()?;
-        let base = numbers(&names, BASE).max().unwrap_or(0);
-        let last = numbers(&names, DELTA).fold(base, u64::max);
-        let mut chain = Self { base, last, ..Self::default() };
+        let mut chain @ Self { base, .. } = Self::named_in(&names);
         // A base takes the number of the last delta that it replaces.
         if let Some(first) = numbers(&names, DELTA).min().filter(|first| base == 0 && *first > 1) {
             let problem = "the file is missing, or else the deltas that it replaces are";
@@ -73,7 +77,7 @@ impl Chain {
         Ok((chain, files))
     }
 
-    fn files(&self) -> impl Iterator<Item = String> {
+    pub(super) fn files(&self) -> impl Iterator<Item = String> {
         let base = (self.base > 0).then(|| file_name(BASE, self.base));
         base.into_iter().chain((self.base + 1..=self.last).map(|number| file_name(DELTA, number)))
     }

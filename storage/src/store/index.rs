@@ -5,9 +5,13 @@ use std::{io, ops::Bound, path::Path, sync::Arc};
 
 use serde_bytes::ByteBuf;
 
-use super::{GroupId, checkpoint::RowSource};
+use super::{
+    GroupId,
+    checkpoint::{self, Manifest, RowSource},
+};
 use crate::{
     Error,
+    framed::FrameReader,
     log::Location,
     state::{bodies_in_row, rows::failed},
 };
@@ -95,6 +99,14 @@ impl Index {
 
     pub(super) fn write(&self, id: GroupId, key: &[u8], value: Option<&[u8]>) -> Result<(), Error> {
         self.shelves[id.index()].write(key, value)
+    }
+
+    /// Takes in a checkpoint's file, and returns its manifest.
+    pub(super) fn load(&self, file: &mut FrameReader) -> Result<Manifest, Error> {
+        checkpoint::read(file, |(id, rows)| {
+            rows.iter()
+                .try_for_each(|(key, value)| self.write(id, key, value.as_ref().map(|value| &value[..])))
+        })
     }
 
     /// An empty tree that belongs to no group.

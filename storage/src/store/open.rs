@@ -5,7 +5,7 @@ use waypost_transport::codec;
 
 use super::{
     Core, GroupId, StoreOptions,
-    checkpoint::{self, Chain},
+    checkpoint::Chain,
     group::{AppliedState, Replica},
     index::Index,
     keeper::Keeper,
@@ -30,10 +30,7 @@ impl Core {
         let index = Index::create(&options.index_dir, options.index_cache_bytes)?;
         let mut manifest = None;
         for mut file in files {
-            manifest = Some(checkpoint::read(&mut file, |(id, rows)| {
-                rows.iter()
-                    .try_for_each(|(key, value)| index.write(id, key, value.as_ref().map(|value| &value[..])))
-            })?);
+            manifest = Some(index.load(&mut file)?);
             progress.advance(file.size());
         }
 
@@ -118,7 +115,7 @@ fn damage_at(disk: &dyn Disk, at: Position, problem: String) -> Error {
     disk.damage(&at.segment.to_string(), at.offset.into(), problem).into()
 }
 
-fn replay(
+pub(super) fn replay(
     disk: &dyn Disk,
     logs: &mut [Entries],
     Replayed { commit, record, bodies }: Replayed,

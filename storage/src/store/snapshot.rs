@@ -38,6 +38,7 @@ pub enum Part {
 
 /// A group as it was at one moment. While this exists, the segments of its bodies are not reused.
 pub struct Export {
+    id: GroupId,
     pub(super) reached: Reached,
     log: Log,
     shelf: Shelf,
@@ -66,6 +67,7 @@ impl Export {
             let shelf = keeper.index.copy(id)?;
             let segments = keeper.live.iter().flat_map(|live| live.keys().copied()).collect();
             Ok(Self {
+                id,
                 reached: keeper.reached(id),
                 log: core.log.clone(),
                 shelf,
@@ -83,6 +85,11 @@ impl Export {
     /// checksum wherever it is imported.
     pub fn damaged(&self) -> u64 {
         self.damaged
+    }
+
+    /// As [`Export::next`], in the form that [`Restoring`](super::Restoring) takes.
+    pub async fn next_piece(&mut self) -> Result<Option<waypost_transport::backup::Piece>, Error> {
+        Ok(self.next().await?.map(|(part, payload)| super::restore::piece(self.id, &part, payload)))
     }
 
     /// The next part and its payload.

@@ -42,7 +42,7 @@ impl Store {
 }
 
 impl Core {
-    fn stand_alone(self: &Arc<Self>, id: GroupId) -> Result<Remains, Error> {
+    pub(super) fn stand_alone(self: &Arc<Self>, id: GroupId) -> Result<Remains, Error> {
         let (own, entries) = (self.options.node_id, self.replica(id).entries.lock().all());
         entries
             .into_iter()

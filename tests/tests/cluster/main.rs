@@ -8,6 +8,7 @@ mod damage;
 mod failover;
 mod faults;
 mod growth;
+mod requests;
 mod upkeep;
 
 use waypost_client::{Client, Credentials, Profile, Role};

@@ -128,7 +128,9 @@ impl Forwarder {
         }
         let lowest = self.routes.iter().filter_map(|route| route.cursors.lowest()).fold(end, Seq::min);
         if lowest > self.released {
-            if let Poll::Ready(permit) = self.releasing.poll_take(ONE, cx.waker()) {
+            if !desk.site.exports.hold(GroupId::of(&desk.name))
+                && let Poll::Ready(permit) = self.releasing.poll_take(ONE, cx.waker())
+            {
                 let seqs = Seqs::from(std::mem::replace(&mut self.released, lowest)..lowest);
                 desk.submit(OutboxCommand::Ack(seqs.clone()), None, Sequel::Released(seqs), permit);
             }
