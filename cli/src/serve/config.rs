@@ -56,9 +56,9 @@ pub(super) fn node_options(
         Env::prefixed(PREFIX).ignore(&NOT_SETTINGS).ignore(&Identity::KEYS).ignore(&Http::KEYS).split("__"),
     );
     let all: Dict =
-        sources.extract().map_err(|error| anyhow!("{}", error.kind.to_string().trim_end())).with_context(
-            || format!("cannot read the settings in {}", file.unwrap_or(PREFIX.as_ref()).display()),
-        )?;
+        sources.extract().map_err(|error| unreadable(&error.kind.to_string())).with_context(|| {
+            format!("cannot read the settings in {}", file.unwrap_or(PREFIX.as_ref()).display())
+        })?;
     let (written_http, all): (Dict, Dict) =
         all.into_iter().partition(|(key, _)| Http::KEYS.contains(&key.as_str()));
     let (identity, settings) = all.into_iter().partition(|(key, _)| Identity::KEYS.contains(&key.as_str()));
@@ -69,6 +69,19 @@ pub(super) fn node_options(
     options.name = flags.name.or(written.name);
     let gateway = http.options(decode(written_http, &sources)?, &options)?;
     Ok((options, gateway))
+}
+
+/// The parser's complaint quotes the line, where a no-break space or a lone CR looks like nothing wrong.
+fn unreadable(complaint: &str) -> anyhow::Error {
+    let complaint = complaint.replace("\r\n", "\n");
+    let unseen = complaint.chars().find(|c| c.is_whitespace() && !matches!(c, ' ' | '\t' | '\n'));
+    let hint = unseen.map(|c| {
+        format!(
+            "\nthe line holds U+{:04X}, which TOML takes for neither a space nor a line's end",
+            u32::from(c)
+        )
+    });
+    anyhow!("{}{}", complaint.trim_end(), hint.unwrap_or_default())
 }
 
 /// An error names the key, its value, where that was set, and the rule.

@@ -24,6 +24,9 @@ fn check_refuses_what_serve_would() {
     let relay = Relay::new();
     for (text, cause) in [
         ("max_bdy = '1MiB'", "unknown field"),
+        ("max_body = '1,5MiB'", "a plain number"),
+        ("max_body =\u{a0}'1MiB'", "U+00A0"),
+        ("# old Mac\rmax_body = '1MiB'\r", "U+000D"),
         ("max_body = '128MiB'", "8 times max_body"),
         ("listen = '0.0.0.0:0'", "--advertise"),
         ("listen = '127.0.0.1:0'\nadvertise = ['no host']", "cannot advertise"),
