@@ -1,5 +1,7 @@
 //! The relay's certificate authority.
 
+use std::time::{Duration, SystemTime};
+
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName, DnType,
     ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKey, PublicKeyData,
@@ -23,8 +25,7 @@ pub(crate) struct Certified {
     pub(crate) key: PrivateKey,
 }
 
-/// Certificates are valid for all time, because a device's clock may be anywhere. What a
-/// certificate allows is looked up in the directory at every connection.
+/// Valid for all time. What a certificate allows is looked up in the directory at every connection.
 fn params(common_name: &str) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
@@ -94,16 +95,18 @@ impl Authority {
         &self,
         name: &Name,
         epoch: Epoch,
-        key: &RequestedKey,
+        key: &impl PublicKeyData,
+        lifetime: Duration,
     ) -> Result<String, rcgen::Error> {
         let mut params = peer_params(name);
         params.distinguished_name.push(DnType::OrganizationalUnitName, epoch.0.to_string());
-        Ok(params.signed_by(&key.0, &self.issuer)?.pem())
+        params.not_after = (SystemTime::now() + lifetime).into();
+        Ok(params.signed_by(key, &self.issuer)?.pem())
     }
 }
 
 /// The key of a signing request whose signature holds. Nothing else that it asks for is used.
-pub(crate) struct RequestedKey(PublicKey);
+pub(crate) struct RequestedKey(pub(crate) PublicKey);
 
 impl RequestedKey {
     pub(crate) fn parse(request: &[u8]) -> Result<Self, rcgen::Error> {

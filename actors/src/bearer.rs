@@ -14,7 +14,7 @@ pub enum TokenError {
     #[error("the token is unknown or was revoked")]
     Invalid,
     /// The node cannot tell at the moment.
-    #[error("the node's directory cannot be read")]
+    #[error("the node's directory is out of reach, or out of date")]
     Unavailable,
 }
 
@@ -41,7 +41,12 @@ impl Gate {
 
     pub(crate) fn admit(&self, token: &str) -> Result<Bearer, TokenError> {
         let (token, mut site) = (token.parse().map_err(|_| TokenError::Invalid)?, self.revisions());
-        Ok(Bearer { epoch: look_up(&mut site, &token)?, token, site })
+        let epoch = look_up(&mut site, &token).map_err(|error| {
+            // A node that lags may have yet to hear of the token.
+            let is_current = site.borrow().upgrade().is_some_and(|site| site.is_current());
+            if is_current { error } else { TokenError::Unavailable }
+        })?;
+        Ok(Bearer { token, epoch, site })
     }
 }
 

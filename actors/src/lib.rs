@@ -47,6 +47,7 @@ mod node;
 mod opener;
 mod outbox;
 mod removal;
+mod renewal;
 mod restarts;
 mod rights;
 mod roster;

@@ -21,6 +21,7 @@ use crate::{
     cluster,
     directory::ToDirectory,
     mailbox::Fault,
+    renewal::Renewal,
     session::{Greeted, Session},
     site::Site,
     supervisor::FAREWELL,
@@ -94,7 +95,7 @@ impl Listener {
             connection.peer_identity().and_then(|identity| identity.downcast::<Vec<CertificateDer>>().ok());
         let epoch = chain.as_ref().and_then(|chain| epoch_in(chain.first()?)).unwrap_or_default();
         let is_node = chain.as_ref().and_then(|chain| chain.first()).is_some_and(names_a_node);
-        let certified = chain.and_then(|chain| named_in(chain.first()?));
+        let certified = chain.as_ref().and_then(|chain| named_in(chain.first()?));
         let mut link = Link::accept(connection).await?;
         let Arrival { head, permit, .. } = link.control.inlet.next().await?;
         match head {
@@ -126,8 +127,12 @@ impl Listener {
                 let revision = self.site.revision();
                 let known = self.site.directory().read(|state| state.last_epoch()).map_err(restarting)?;
                 let record = self.site.peer(&name).map_err(restarting)?;
-                if certified != Name::admin() {
+                let mut renewal = None;
+                if let Some(own) =
+                    chain.as_ref().and_then(|chain| chain.first()).filter(|_| certified != Name::admin())
+                {
                     check_epoch(&name, record.as_ref().map(|(peer, _)| peer), epoch, known)?;
+                    renewal = Some(Renewal::of(own, self.site.settings())?);
                 }
                 let record = record.ok_or_else(|| match self.site.is_current() {
                     true => denied(format!("no peer is named {name}")),
@@ -139,7 +144,7 @@ impl Listener {
                 Session::spawn(
                     &self.site,
                     self.sessions.clone(),
-                    Greeted { link, name, incarnation, record, revision },
+                    Greeted { link, name, incarnation, record, revision, renewal },
                 );
             }
             Hello::Enrol { secret, request } => {
@@ -154,7 +159,9 @@ impl Listener {
                     denied("the invite is unknown, has expired or was used or revoked: ask for a new one")
                 })?;
                 let authority = &self.site.grounds.authority;
-                let certificate = authority.certify(&name, epoch, &key).map_err(Hangup::protocol)?;
+                let certificate = authority
+                    .certify(&name, epoch, &key.0, self.site.settings().certificate_lifetime)
+                    .map_err(Hangup::protocol)?;
                 tracing::info!(peer = %name, "issued a certificate");
                 link.control
                     .outlet

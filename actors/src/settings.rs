@@ -42,7 +42,7 @@ impl Serialize for Size {
 
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        const RULE: &str = "a size needs a unit, as in \"64KiB\"";
+        const RULE: &str = "a size needs a unit after a plain number, as in \"64KiB\" or \"1.5GiB\"";
         let text = String::deserialize(deserializer)
             .map_err(|error| D::Error::custom(format!("{error}: {RULE}")))?;
         let size = text.trim().parse::<ByteSize>().ok().filter(|_| text.contains(char::is_alphabetic));
@@ -101,6 +101,15 @@ pub struct Settings {
     /// How often a receiver is reminded of messages that it has not acknowledged.
     #[serde(with = "humantime_serde")]
     pub reminder: Duration,
+    /// How long `waypost serve` may take to stop. Under the 30 s that service managers commonly allow.
+    #[serde(with = "humantime_serde")]
+    pub drain: Duration,
+    /// How long a peer's certificate lasts. It is renewed once half of that has passed.
+    #[serde(with = "humantime_serde")]
+    pub certificate_lifetime: Duration,
+    /// How long after its end it is still renewed. A device may sit in a warehouse for a year.
+    #[serde(with = "humantime_serde")]
+    pub certificate_grace: Duration,
     /// For peers of the service profile.
     pub service: ProfileSettings,
     /// For agents.
@@ -168,6 +177,9 @@ impl Default for Settings {
             backoff: Duration::from_secs(1),
             election_timeout: Duration::from_millis(600),
             reminder: Duration::from_secs(60),
+            drain: Duration::from_secs(20),
+            certificate_lifetime: Duration::from_hours(90 * 24),
+            certificate_grace: Duration::from_hours(730 * 24),
             service: profile(16_384, [10, 15, 30, 1]),
             agent: profile(200, [10, 15, 30, 1]),
             device: profile(16, [30, 60, 300, 25]),
@@ -236,6 +248,12 @@ impl Settings {
         let terms = QueueEdit { lease, attempts, backoff, max_leased: None };
         terms.check().map_err(|InvalidTerm { key, value, rule }| InvalidSetting { key, value, rule })?;
         time("reminder", self.reminder, instant, "")?;
+        time("drain", self.drain, instant, "")?;
+        // A certificate's dates are whole seconds.
+        let (least, most) = (Duration::from_secs(2), Duration::from_hours(100 * 365 * 24));
+        within("certificate_lifetime", self.certificate_lifetime, least, most, "", |time| {
+            format!("{time:?}")
+        })?;
         for kind in [Profile::Service, Profile::Agent, Profile::Device] {
             let (profile, key) = (self.profile(kind), |name| format!("{kind}.{name}"));
             count(&key("window_messages"), profile.window_messages, 1)?;

@@ -44,6 +44,7 @@ impl Drop for Owner {
 
 pub(crate) struct Shared {
     pub(crate) name: Name,
+    pub(crate) credentials: Mutex<Credentials>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) sending: Mutex<Sending>,
     pub(crate) receiving: Mutex<Receiving>,
@@ -121,16 +122,21 @@ impl Client {
     pub async fn connect_with(credentials: Credentials, options: Options) -> Result<Self, Error> {
         let dialer = dialer(&credentials, &options)?;
         let greeted = dialer.dial(options.connect_timeout.unwrap_or(CONNECT_TIMEOUT)).await?;
-        Ok(Self::spawn(credentials.name, options, dialer, Some(greeted)))
+        Ok(Self::spawn(credentials, options, dialer, Some(greeted)))
     }
 
     /// Returns at once and connects in the background, for a peer that may start offline.
     pub fn start(credentials: Credentials, options: Options) -> Result<Self, Error> {
         let dialer = dialer(&credentials, &options)?;
-        Ok(Self::spawn(credentials.name, options, dialer, None))
+        Ok(Self::spawn(credentials, options, dialer, None))
     }
 
-    fn spawn(own: Name, options: Options, dialer: Dialer, greeted: Option<Greeted<Welcome>>) -> Self {
+    fn spawn(
+        credentials: Credentials,
+        options: Options,
+        dialer: Dialer,
+        greeted: Option<Greeted<Welcome>>,
+    ) -> Self {
         let Hello::Session { incarnation, .. } = dialer.hello else {
             unreachable!("a client opens a session")
         };
@@ -139,11 +145,12 @@ impl Client {
         if let Some(Greeted { answer: welcome, .. }) = &greeted {
             sending.connected(welcome.size_limit);
         }
-        let name = options.acting_as.unwrap_or(own);
+        let name = options.acting_as.unwrap_or_else(|| credentials.name.clone());
         let shared = Arc::new(Shared {
             awaited: Mutex::new(Awaited::new(reply::outbox_of(&name, incarnation))),
             renewal: Default::default(),
             name,
+            credentials: Mutex::new(credentials),
             timeout: options.timeout,
             sending: Mutex::new(sending),
             receiving: Mutex::default(),
@@ -215,7 +222,7 @@ fn dialer(credentials: &Credentials, options: &Options) -> Result<Dialer, Error>
     Ok(Dialer {
         network: options.network.clone(),
         relays: Relays::of(credentials, options.learns_relays),
-        tls: Arc::new(tls::client(credentials, tls::VERSIONS)?),
+        tls: Arc::new(tls::client(credentials, tls::VERSIONS)?).into(),
         hello: Hello::Session { incarnation: Incarnation::random(), acting_as: options.acting_as.clone() },
     })
 }

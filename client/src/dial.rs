@@ -55,7 +55,7 @@ impl Network {
 pub(crate) struct Dialer {
     pub(crate) network: Network,
     pub(crate) relays: Relays,
-    pub(crate) tls: Arc<QuicClientConfig>,
+    pub(crate) tls: Mutex<Arc<QuicClientConfig>>,
     pub(crate) hello: Hello,
 }
 
@@ -135,7 +135,7 @@ impl Dialer {
         let handshake = |address| {
             Box::pin(async move {
                 let endpoint = self.network.endpoint_for(address).map_err(|error| unusable(&error))?;
-                let mut config = ClientConfig::new(self.tls.clone());
+                let mut config = ClientConfig::new(self.tls.lock().clone());
                 config.transport_config(quic::transport(address));
                 let connecting =
                     endpoint.connect_with(config, address, RELAY_NAME).map_err(|error| unusable(&error))?;

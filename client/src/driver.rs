@@ -26,7 +26,7 @@ use crate::{
     Error, Event,
     client::Shared,
     dial::{CONNECT_TIMEOUT, Dialer, Greeted, hang_up, patience},
-    relays::Relays,
+    renewal,
 };
 
 /// How long a client without a timeout keeps trying once it is closed.
@@ -124,7 +124,7 @@ impl Driver {
         Greeted { link, answer: welcome, relay }: Greeted<Welcome>,
     ) -> Result<(Error, Option<Greeted<Welcome>>), Error> {
         let shared = self.shared.clone();
-        let mut session = Session::begin(&shared, link, welcome, &dialer.relays);
+        let mut session = Session::begin(&shared, link, welcome, dialer);
         let others = || dialer.relays.all().into_iter().filter(|other| *other != relay).collect();
         let (mut rescue, mut rescued) = (None, None);
         let ended = poll_fn(|cx| {
@@ -207,7 +207,7 @@ struct Session<'a> {
     shared: &'a Arc<Shared>,
     link: Link,
     welcome: Welcome,
-    relays: &'a Relays,
+    dialer: &'a Dialer,
     /// How long the node may be silent, if there is another to try.
     patience: Option<Duration>,
     /// Messages handed to QUIC that the relay has not yet received, by lane.
@@ -217,7 +217,7 @@ struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    fn begin(shared: &'a Arc<Shared>, mut link: Link, welcome: Welcome, relays: &'a Relays) -> Self {
+    fn begin(shared: &'a Arc<Shared>, mut link: Link, welcome: Welcome, dialer: &'a Dialer) -> Self {
         // The relay's limit may have been higher when it stored what it now delivers.
         let largest = |lane| max_payload(SizeLimit::CEILING, lane);
         link.data.inlet.set_limits(shared.receiving.lock().connected(welcome.window), largest(Lane::Normal));
@@ -226,8 +226,8 @@ impl<'a> Session<'a> {
         shared.awaited.lock().connected(welcome.window);
         shared.events.send(Event::Connected).ok();
         let in_flight = [Budget::new(DATA_IN_FLIGHT.part(128)), Budget::new(DATA_IN_FLIGHT)];
-        let patience = relays.are_several().then(|| patience(&link.connection));
-        Self { shared, link, welcome, relays, patience, in_flight, spoke: Instant::now() }
+        let patience = dialer.relays.are_several().then(|| patience(&link.connection));
+        Self { shared, link, welcome, dialer, patience, in_flight, spoke: Instant::now() }
     }
 
     /// When the node will have left the control stream unanswered for too long.
@@ -294,8 +294,11 @@ impl<'a> Session<'a> {
                 receiving.lock().with_hold(turn, |hold| hold.arrived(self.shared, run, payload, permit));
             }
             RelayFrame::Relays(relays) => {
-                self.relays.learn(relays);
-                self.patience = self.relays.are_several().then(|| patience(&self.link.connection));
+                self.dialer.relays.learn(relays);
+                self.patience = self.dialer.relays.are_several().then(|| patience(&self.link.connection));
+            }
+            RelayFrame::Certificate(certificate) => {
+                renewal::adopt(self.shared, self.dialer, certificate).map_err(Hangup::protocol)?
             }
             RelayFrame::Live(turn, run, _) => {
                 message::check(&payload, 1).map_err(Hangup::protocol)?;

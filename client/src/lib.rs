@@ -42,6 +42,7 @@ mod options;
 mod queue;
 mod receiving;
 mod relays;
+mod renewal;
 mod requests;
 #[cfg(feature = "sealed")]
 pub mod sealed;

@@ -66,7 +66,7 @@ async fn redeem(invite: &Invite, key: PrivateKey, options: &Options) -> Result<C
     let dialer = Dialer {
         network: options.network.clone(),
         relays: Relays::only(invite.relays.clone()),
-        tls: Arc::new(tls::newcomer(invite.authority)?),
+        tls: Arc::new(tls::newcomer(invite.authority)?).into(),
         hello: Hello::Enrol { secret: invite.secret.clone(), request: request.der().to_vec() },
     };
     let Greeted { link, answer: Enrolled { name, certificate, authority }, .. } =

@@ -239,6 +239,8 @@ pub enum RelayFrame {
     Live(Turn, Run, #[serde(skip)] Bytes),
     /// The receiver has left messages unacknowledged for a while.
     Reminder(Turn, Reminder),
+    /// A new certificate for the client's key, as PEM, to use from now on.
+    Certificate(String),
 }
 
 impl RelayFrame {

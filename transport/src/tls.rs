@@ -1,6 +1,6 @@
 //! Mutual TLS 1.3 under a relay's own certificate authority. ALPN negotiates the protocol version.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use rustls::{
@@ -13,6 +13,7 @@ use rustls::{
     crypto::{CryptoProvider, aws_lc_rs::cipher_suite},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::{ParsedCertificate, WebPkiClientVerifier},
+    time_provider::TimeProvider,
 };
 
 use crate::{
@@ -51,6 +52,18 @@ fn provider() -> Arc<CryptoProvider> {
     Arc::new(CryptoProvider { cipher_suites, ..rustls::crypto::aws_lc_rs::default_provider() })
 }
 
+/// The time that TLS is told: one at which every certificate was valid. A client's clock may be
+/// anywhere, and a node judges a peer's expiry itself, so that it can renew what has expired.
+#[derive(Debug)]
+struct Timeless;
+
+impl TimeProvider for Timeless {
+    fn current_time(&self) -> Option<UnixTime> {
+        // Certificates begin in 1975.
+        Some(UnixTime::since_unix_epoch(Duration::from_hours(6 * 365 * 24)))
+    }
+}
+
 fn roots(authority: CertificateDer<'_>) -> Result<RootCertStore, rustls::Error> {
     let mut roots = RootCertStore::empty();
     roots.add(authority).map(|()| roots)
@@ -65,7 +78,7 @@ pub fn server(authority: &str, own: &str, key: &PrivateKey) -> Result<QuicServer
     let authority = certificate(authority)?;
     let roots = Arc::new(roots(authority.clone()).map_err(unusable)?);
     let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider()).allow_unauthenticated();
-    let mut config = ServerConfig::builder_with_provider(provider())
+    let mut config = ServerConfig::builder_with_details(provider(), Arc::new(Timeless))
         .with_safe_default_protocol_versions()
         .map_err(unusable)?
         .with_client_cert_verifier(verifier.build().map_err(unusable)?)
@@ -91,7 +104,8 @@ pub fn newcomer(authority: Fingerprint) -> Result<QuicClientConfig, TlsError> {
 fn pinned(
     authority: Fingerprint,
 ) -> Result<rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert>, TlsError> {
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    let builder = ClientConfig::builder_with_details(provider(), Arc::new(Timeless))
+        .with_safe_default_protocol_versions();
     let verifier = Arc::new(PinnedAuthority { authority, provider: provider() });
     Ok(builder.map_err(unusable)?.dangerous().with_custom_certificate_verifier(verifier))
 }

@@ -86,6 +86,7 @@ fn relay_frames() {
     golden(RelayFrame::Deliver(Turn(4), run), "040403626f6201050209000001");
     golden(RelayFrame::Drained(Turn(4), 9), "050409");
     golden(RelayFrame::Acked, "06");
+    golden(RelayFrame::Certificate("pem".into()), "0b0370656d");
 }
 
 #[test]

@@ -147,7 +147,11 @@ async fn serve(
         let (revision, link) = (site.revision(), Link::shared(connection.clone(), data, control));
         // Dropping the streams has the client try again, by when both nodes' directories agree.
         if let Some(record) = site.peer(&name)?.filter(|(peer, _)| peer.epoch == epoch) {
-            Session::spawn(&site, parent.clone(), Greeted { link, name, incarnation, record, revision });
+            Session::spawn(
+                &site,
+                parent.clone(),
+                Greeted { link, name, incarnation, record, revision, renewal: None },
+            );
         }
     }
 }

@@ -33,6 +33,7 @@ use crate::{
     directory::ToDirectory,
     line::Line,
     mailbox::{self, Behavior, Fault, Next},
+    renewal::Renewal,
     rights::Rights,
     site::Site,
 };
@@ -63,6 +64,8 @@ pub(crate) struct Greeted {
     pub(crate) record: (Peer, Policy),
     /// The directory's revision before the record was read.
     pub(crate) revision: u64,
+    /// Its certificate, unless that never expires or is another node's concern.
+    pub(crate) renewal: Option<Renewal>,
 }
 
 pub(crate) struct Session {
@@ -81,11 +84,12 @@ pub(crate) struct Session {
     waiting_at: HashSet<Name>,
     inquiries: crate::inspect::Inquiries,
     passages: Passages,
+    renewal: Option<Renewal>,
 }
 
 impl Session {
     pub(crate) fn spawn(site: &Arc<Site>, parent: ActorCell, greeted: Greeted) {
-        let Greeted { mut link, name, incarnation, record: (peer, policy), revision } = greeted;
+        let Greeted { mut link, name, incarnation, record: (peer, policy), revision, renewal } = greeted;
         let (grounds, welcome) = (&site.grounds, site.settings().welcome(peer.profile));
         let allowance = grounds.roster.allowance(&name, &grounds.pools.inbound);
         let largest = |lane| max_payload(welcome.size_limit, lane);
@@ -130,6 +134,7 @@ impl Session {
                 waiting_at: HashSet::new(),
                 inquiries: Default::default(),
                 passages: Passages::default(),
+                renewal,
             }
         });
     }
@@ -168,6 +173,11 @@ impl Session {
     fn exchange(&mut self, cx: &mut Context, now: Instant) -> Result<Result<Option<Instant>, Hangup>, Fault> {
         if let Some(hangup) = self.line.ending.get() {
             return Ok(Err(hangup.clone()));
+        }
+        if let Some(renewal) = &mut self.renewal
+            && let Some(certificate) = renewal.poll(&self.site, &self.line, now)?
+        {
+            self.link.control.outlet.push(&RelayFrame::Certificate(certificate), Bytes::new(), None);
         }
         if let Err(hangup) = self.unpark(cx)? {
             return Ok(Err(hangup));

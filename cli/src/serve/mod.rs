@@ -1,6 +1,7 @@
 //! `waypost serve`.
 
 mod config;
+mod deadline;
 mod http;
 pub(crate) mod review;
 
@@ -48,7 +49,7 @@ pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
         Some(Err(_)) if options.has_node() => None,
         invite => invite.transpose()?,
     };
-    let mut signals = Signals::catch()?;
+    let (mut signals, drain) = (Signals::catch()?, options.settings.drain);
     let starting = crate::progress::showing("recovering", options.progress.clone(), Node::start(options));
     let started = signals.unless_stopped(starting).await;
     let Some(node) = started.transpose().map_err(crate::backup::advise)?.map(Arc::new) else { return Ok(()) };
@@ -71,6 +72,7 @@ pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
         }
     };
     let served = signals.unless_stopped(serving).await.unwrap_or(Ok(()));
+    deadline::exit_after(drain);
     tracing::info!("shutting down");
     let stopped = signals
         .unless_stopped(async {

@@ -10,6 +10,7 @@ mod channel;
 mod config;
 mod control;
 mod demo;
+mod drain;
 mod gateway;
 mod inspect;
 mod login;

@@ -23,6 +23,7 @@ mod presence;
 mod queue;
 mod rate;
 mod receipt;
+mod renewal;
 mod request;
 mod revocation;
 mod sealed;
