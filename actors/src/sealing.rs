@@ -57,11 +57,7 @@ pub(crate) async fn answer(
         }
         _ if !may_write() => return Ok(Err(Denial::KeysChangedTooOften)),
         KeyRequest::Publish(_, stock) => change(&line.name, KeyCommand::Publish(stock)).await?,
-        KeyRequest::Require(required) => {
-            let applied = change(&line.name, KeyCommand::Require(required)).await?;
-            crate::directory::revised(site)?;
-            applied
-        }
+        KeyRequest::Require(required) => change(&line.name, KeyCommand::Require(required)).await?,
     };
     Ok(match applied {
         Applied::Denied(denial) => Err(denial),

@@ -41,13 +41,9 @@ impl<'a> Inbox<'a> {
         }
     }
 
-    /// Opens sealed messages from now on, if the home has the keys. Only the outbox's holder may, since
-    /// this publishes the home's identity.
+    /// Opens sealed messages from now on, if the home has the keys.
     pub(crate) async fn unseal(&mut self, context: &Context, acknowledge: bool) -> Result<()> {
-        if let Some(keys) = sealed::for_receiving(context, self.client).await? {
-            self.receiver.open_with(keys.opener(self.client, acknowledge).await?);
-        }
-        Ok(())
+        sealed::unseal(&mut self.receiver, context, self.client, acknowledge).await.map(drop)
     }
 
     /// Tells senders what was opened. The next receiver makes up for a failure.

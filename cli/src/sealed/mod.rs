@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use serde_json::json;
 use waypost_client::{
     Client, Name,
-    sealed::{Identity, Mended, Sealed, SealedError, SealedOptions},
+    sealed::{Identity, Mended, Sealed, SealedError, SealedOptions, SealedReceiver},
 };
 
 use crate::{context::Context, exit::Exit, terminal};
@@ -74,6 +74,21 @@ pub(crate) async fn for_receiving(context: &Context, client: &Client) -> Result<
         return Ok(None);
     }
     Ok(Some(sealed))
+}
+
+/// Has `receiver` open sealed messages, and returns the keys, if the home has them. Only the outbox's holder
+/// may, since this publishes the home's identity.
+pub(crate) async fn unseal(
+    receiver: &mut SealedReceiver,
+    context: &Context,
+    client: &Client,
+    acknowledge: bool,
+) -> Result<Option<Sealed>> {
+    let keys = for_receiving(context, client).await?;
+    if let Some(keys) = &keys {
+        receiver.open_with(keys.opener(client, acknowledge).await?);
+    }
+    Ok(keys)
 }
 
 /// Gives a new home its keys, so that it can be sent sealed messages before it has ever run. The home is

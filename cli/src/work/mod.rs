@@ -19,9 +19,9 @@ use queue::Queue;
 use serde::Deserialize;
 use serde_json::Value;
 use supervisor::{Plan, supervise};
-use waypost_client::{Claim, Client, Error, Name, Poll, ReceiveOptions};
+use waypost_client::{Claim, Client, Error, Name, Poll, ReceiveOptions, sealed::SealedReceiver};
 
-use crate::{context::Context, exit::Exit, signals::Signals};
+use crate::{context::Context, exit::Exit, sealed, signals::Signals};
 
 #[derive(clap::Args)]
 #[command(
@@ -107,8 +107,14 @@ pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
 
 async fn work_outbox(client: &Client, context: &Context, plan: &Plan, signals: &mut Signals) -> Result<()> {
     let claim = if context.acting_as.is_some() { Claim::IfFree } else { Claim::Takeover };
-    match signals.unless_stopped(client.receive_with(ReceiveOptions { claim, limit: None })).await {
-        Some(receiver) => supervise(Outbox::new(client, receiver?), plan, signals).await,
-        None => Ok(()),
+    let options = ReceiveOptions { claim, limit: None };
+    let Some(receiver) = signals.unless_stopped(client.receive_with(options)).await else { return Ok(()) };
+    let mut receiver = SealedReceiver::new(client, receiver?, options);
+    let keys = sealed::unseal(&mut receiver, context, client, true).await?;
+    supervise(Outbox::new(client, &mut receiver, keys.as_ref()), plan, signals).await?;
+    if client.is_connected() {
+        // The next receiver makes up for a failure.
+        signals.unless_stopped(receiver.close()).await;
     }
+    Ok(())
 }

@@ -3,8 +3,12 @@
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::Result;
+use futures_util::future::OptionFuture;
 use tokio::{sync::mpsc, time::sleep};
-use waypost_client::{Client, Delivery, Fate, Receiver, Seq, Verdict};
+use waypost_client::{
+    Client, Delivery, Fate, Seq, Verdict,
+    sealed::{Sealed, SealedReceiver},
+};
 
 use super::{
     reply,
@@ -19,7 +23,8 @@ type Retry = (Delivery, Duration, u32);
 
 pub(super) struct Outbox<'a> {
     client: &'a Client,
-    receiver: Receiver,
+    receiver: &'a mut SealedReceiver,
+    keys: Option<&'a Sealed>,
     /// Holds no more than the jobs in hand.
     retries: (mpsc::UnboundedSender<Retry>, mpsc::UnboundedReceiver<Retry>),
     attempts: HashMap<Seq, u32>,
@@ -27,14 +32,19 @@ pub(super) struct Outbox<'a> {
 
 pub(super) struct Delivered<'a> {
     client: &'a Client,
+    keys: Option<&'a Sealed>,
     delivery: Delivery,
     attempt: u32,
     retries: mpsc::UnboundedSender<Retry>,
 }
 
 impl<'a> Outbox<'a> {
-    pub(super) fn new(client: &'a Client, receiver: Receiver) -> Self {
-        Self { client, receiver, retries: mpsc::unbounded_channel(), attempts: HashMap::new() }
+    pub(super) fn new(
+        client: &'a Client,
+        receiver: &'a mut SealedReceiver,
+        keys: Option<&'a Sealed>,
+    ) -> Self {
+        Self { client, receiver, keys, retries: mpsc::unbounded_channel(), attempts: HashMap::new() }
     }
 }
 
@@ -59,7 +69,13 @@ impl<'a> Source for Outbox<'a> {
         };
         let job = |delivery: Delivery| {
             let attempt = self.attempts.remove(&delivery.seq()).unwrap_or(1);
-            Delivered { client: self.client, delivery, attempt, retries: self.retries.0.clone() }
+            Delivered {
+                client: self.client,
+                keys: self.keys,
+                delivery,
+                attempt,
+                retries: self.retries.0.clone(),
+            }
         };
         Ok(next.map(job).into_iter().collect())
     }
@@ -87,10 +103,14 @@ impl Task for Delivered<'_> {
     }
 
     async fn finish(self, verdict: Verdict, stdout: Vec<u8>) -> Result<()> {
-        let Self { client, delivery, attempt, retries } = self;
+        let Self { client, keys, delivery, attempt, retries } = self;
         let headers = delivery.headers();
         let retry = |pause, attempt| drop(retries.send((delivery.clone(), pause, attempt)));
         let unconfirmed = |_: &_| retry(UNCOUNTED_BACKOFF, attempt);
+        let bury = async |why: &str| {
+            reply::give_up(client, &headers, why).await;
+            OptionFuture::from(keys.map(|keys| keys.keep_dead(&delivery))).await.transpose().map(drop)
+        };
         match reply::answer(client, &headers, verdict, &stdout).await {
             Verdict::Complete => {
                 delivery.ack();
@@ -99,11 +119,11 @@ impl Task for Delivered<'_> {
             Verdict::HandBack { delay } => retry(delay, attempt),
             Verdict::Reject { why } => {
                 delivery.reject(&why).await.inspect_err(unconfirmed)?;
-                reply::give_up(client, &headers, &why).await;
+                bury(&why).await?;
             }
             Verdict::Fail { why, .. } => match delivery.fail(&why).await.inspect_err(unconfirmed)? {
                 Fate::Again { attempts, after } => retry(after, attempts + 1),
-                Fate::Dead => reply::give_up(client, &headers, &why).await,
+                Fate::Dead => bury(&why).await?,
                 Fate::Gone => {}
             },
         }

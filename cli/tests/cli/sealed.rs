@@ -166,3 +166,26 @@ fn mcp_seals_and_opens_for_an_agent() {
     call(&mut server, "send", json!({ "to": "alice", "body": "twice" }));
     assert_eq!(relay.run("alice", "recv --count 1").fails(0, "not opened").text(), "twice\n");
 }
+
+#[test]
+fn work_gets_sealed_jobs_opened_and_in_order_through_a_retry_and_a_replay() {
+    let relay = Relay::with_peers();
+    relay.run("alice", "send bob --sealed --lines").feed("put-off\nrejected\nlast\n").ok();
+    // Each of the first two fails once. A command's standard error is the worker's.
+    let script = r#"read -r job; echo "job $job" >&2; [ -e "$0/$job" ] && exit; : >"$0/$job"
+        case $job in put-off) exit 75;; rejected) exit 65;; esac"#;
+    let mut worker =
+        relay.run("bob", "work --throttle-delay 50ms -- /bin/sh -c").arg(script).arg(relay.dir()).spawn();
+    let mut next_job = || loop {
+        if let Some(job) = worker.says("job ").strip_prefix("job ") {
+            break job.to_owned();
+        }
+    };
+    assert_eq!([(); 4].map(|()| next_job()), ["put-off", "put-off", "rejected", "last"]);
+    relay.run("alice", "send bob settled --sealed --wait-ack").ok();
+    relay.admin("dead replay bob").ok();
+    assert_eq!([(); 2].map(|()| next_job()), ["settled", "rejected"]);
+    worker.signal(Signal::TERM);
+    worker.wait().ok();
+    assert!(!is_in_a_file(&relay, "bob", "rejected"));
+}

@@ -20,7 +20,8 @@ pub struct Delivery {
     pub(super) arrived: Arc<Arrived>,
     pub(super) seq: Seq,
     pub(super) record: Record,
-    pub(super) opened: bool,
+    /// If it came sealed and was opened, the tag of its ciphertext.
+    pub(super) opened: Option<[u8; 8]>,
 }
 
 impl Delivery {
@@ -113,20 +114,26 @@ impl Delivery {
 impl Delivery {
     /// Whether it is still sealed, so that its body is ciphertext. The `sealed` feature opens it.
     pub fn is_ciphertext(&self) -> bool {
-        !self.opened && waypost_transport::sealing::is_marked(&self.arrived.payload, &self.record)
+        !self.was_sealed() && waypost_transport::sealing::is_marked(&self.arrived.payload, &self.record)
     }
 
     /// Whether it came sealed by its sender's pinned identity, and was opened.
     pub fn was_sealed(&self) -> bool {
-        self.opened
+        self.opened.is_some()
     }
 
     /// The same message with the contents of `payload`, which is one sound record.
     #[cfg(feature = "sealed")]
-    pub(crate) fn opened(&self, payload: Bytes) -> Self {
+    pub(crate) fn opened(&self, tag: [u8; 8], payload: Bytes) -> Self {
         let record = Record::at(&payload, 0).expect("checked when it was opened");
         let arrived = Arrived { shared: self.arrived.shared.clone(), run: self.arrived.run.clone(), payload };
-        Self { arrived: Arc::new(arrived), record, opened: true, ..self.clone() }
+        Self { arrived: Arc::new(arrived), record, opened: Some(tag), ..self.clone() }
+    }
+
+    /// What [`Delivery::opened`] was given.
+    #[cfg(feature = "sealed")]
+    pub(crate) fn seal(&self) -> Option<([u8; 8], Bytes)> {
+        self.opened.map(|tag| (tag, self.arrived.payload.clone()))
     }
 }
 

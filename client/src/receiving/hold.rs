@@ -173,6 +173,12 @@ impl Hold {
         self.wake();
     }
 
+    /// Whether it has ended, and left what was not read to the next receiver.
+    #[cfg(feature = "sealed")]
+    pub(super) fn is_lost(&self) -> bool {
+        self.ended.as_ref().is_some_and(|error| !matches!(error, Error::HoldEnded(HoldEnd::Damaged { .. })))
+    }
+
     pub(super) fn disconnected(&mut self) {
         (self.asked, self.holding, self.received) = (false, false, 0);
         if self.probe != Probe::None {
@@ -239,7 +245,7 @@ impl Hold {
         let record = Record::at(&unread.arrived.payload, unread.offset).expect("checked on arrival");
         (unread.offset, unread.seq) = (record.body.end, unread.seq + 1);
         let delivery =
-            Delivery { arrived: unread.arrived.clone(), seq: unread.seq - 1, record, opened: false };
+            Delivery { arrived: unread.arrived.clone(), seq: unread.seq - 1, record, opened: None };
         if unread.offset == unread.arrived.payload.len() {
             lane.pop_front();
         }

@@ -102,6 +102,11 @@ impl Receiver {
         self.client.shared().in_time(heard).await
     }
 
+    #[cfg(feature = "sealed")]
+    pub(crate) fn is_lost(&self) -> bool {
+        self.with_hold(|hold| hold.is_lost())
+    }
+
     /// Waits for the next message. Safe to cancel.
     pub async fn next(&mut self) -> Result<Delivery, Error> {
         poll_fn(|cx| self.with_hold(|hold| hold.poll_next(cx.waker()))).await

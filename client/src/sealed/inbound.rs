@@ -55,8 +55,8 @@ impl Inbound {
 
 /// What became of a sealed message.
 pub(super) enum Verdict {
-    /// The record that it held.
-    Opened(Bytes),
+    /// Its tag, and the record that it held.
+    Opened(Tag, Bytes),
     /// The same ciphertext was opened under another id.
     Copy,
     /// It can be opened once the user has accepted the sender's identity.
@@ -131,8 +131,8 @@ impl<'a> Batch<'a> {
         let Some(envelope) = Envelope::parse(delivery.body()) else {
             return Ok(Verdict::Failed("it is marked as sealed, and is not".into()));
         };
-        if let Some(record) = self.journal.find(self.vault, delivery.seq(), envelope.tag())? {
-            return Ok(Verdict::Opened(record));
+        if let Some(record) = self.journal.find(self.vault, delivery, envelope.tag())? {
+            return Ok(Verdict::Opened(envelope.tag(), record));
         }
         let from = delivery.from();
         let sender = match self.senders.entry(from.clone()) {
@@ -183,8 +183,8 @@ impl<'a> Batch<'a> {
         Ok(match record {
             Ok(record) => {
                 sender.opened(&envelope);
-                self.journal.add(delivery.seq(), envelope.tag(), &record);
-                Verdict::Opened(record)
+                self.journal.add(delivery, envelope.tag(), &record);
+                Verdict::Opened(envelope.tag(), record)
             }
             Err(Rejected(why)) => sender.failed(&envelope, why),
         })

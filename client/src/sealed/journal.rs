@@ -7,6 +7,7 @@ use std::{collections::HashMap, ops::Range};
 
 use bytes::Bytes;
 use serde_bytes::ByteBuf;
+use waypost_storage::framed::UNFINISHED;
 use waypost_transport::call::PAGE;
 
 use super::{
@@ -15,55 +16,125 @@ use super::{
     relay,
     vault::{Vault, blocking},
 };
-use crate::{Client, Seq};
+use crate::{Client, Delivery, Load, Name, Seq};
 
 const PREFIX: &str = "opened+";
+const DEAD_PREFIX: &str = "dead+";
+/// The most dead letters that stay readable. The oldest go first.
+const DEAD: Load = Load::new(1024, 64 << 20);
 
-/// The files, each with the places in the outbox that it spans.
-fn list(vault: &Vault) -> Result<Vec<(Range<Seq>, String)>, SealedError> {
-    let span = |name: &str| {
-        let mut parts = name.strip_prefix(PREFIX)?.split('+').map(str::parse);
-        let (start, end, _random) = (parts.next()?.ok()?, parts.next()?.ok()?, parts.next()?.ok()?);
-        Some(start..end)
+/// The sender is part of it, so that a relay cannot deliver a message again under another name.
+type EntryKey = (Seq, Name, Tag);
+
+/// The files whose names are `prefix` and then two numbers, with those numbers.
+fn numbered(names: &[String], prefix: &str) -> Vec<(u64, u64, String)> {
+    let parse = |name: &String| {
+        let mut parts = name.strip_prefix(prefix)?.split('+').map(str::parse);
+        Some((parts.next()?.ok()?, parts.next()?.ok()?, name.clone()))
     };
-    Ok(vault.names()?.into_iter().filter_map(|name| Some((span(&name)?, name))).collect())
+    names.iter().filter(|name| !name.ends_with(UNFINISHED)).filter_map(parse).collect()
+}
+
+/// The journal's files, each with the places in the outbox that it spans.
+fn spans(names: &[String]) -> Vec<(Range<Seq>, String)> {
+    numbered(names, PREFIX).into_iter().map(|(start, end, name)| (start..end, name)).collect()
+}
+
+/// How the name of a dead letter's file ends. It starts with the letter's place and size.
+fn dead_suffix(from: &Name, tag: Tag) -> String {
+    format!("+{from}+{:016x}", u64::from_be_bytes(tag))
 }
 
 /// The journal as one batch of deliveries sees it.
 pub(super) struct Journal {
     unread: Vec<(Range<Seq>, String)>,
-    read: HashMap<(Seq, Tag), ByteBuf>,
-    fresh: Vec<((Seq, Tag), ByteBuf)>,
+    read: HashMap<EntryKey, ByteBuf>,
+    fresh: Vec<(EntryKey, ByteBuf)>,
+    dead: Vec<String>,
+    replayed: Vec<String>,
 }
 
 impl Journal {
     pub(super) fn open(vault: &Vault) -> Result<Self, SealedError> {
-        Ok(Self { unread: list(vault)?, read: HashMap::new(), fresh: Vec::new() })
+        let names = vault.names()?;
+        let dead = numbered(&names, DEAD_PREFIX).into_iter().map(|(.., name)| name).collect();
+        Ok(Self {
+            unread: spans(&names),
+            read: HashMap::new(),
+            fresh: Vec::new(),
+            dead,
+            replayed: Vec::new(),
+        })
     }
 
-    pub(super) fn find(&mut self, vault: &Vault, seq: Seq, tag: Tag) -> Result<Option<Bytes>, SealedError> {
-        for (_, name) in self.unread.extract_if(.., |(span, _)| span.contains(&seq)) {
-            self.read.extend(vault.load_or_forget::<Vec<((Seq, Tag), ByteBuf)>>(&name)?);
+    /// The record of a message that is delivered again, or replayed as a dead letter.
+    pub(super) fn find(
+        &mut self,
+        vault: &Vault,
+        delivery: &Delivery,
+        tag: Tag,
+    ) -> Result<Option<Bytes>, SealedError> {
+        for (_, name) in self.unread.extract_if(.., |(span, _)| span.contains(&delivery.seq())) {
+            self.read.extend(vault.load_or_forget::<Vec<(EntryKey, ByteBuf)>>(&name)?);
         }
-        Ok(self.read.remove(&(seq, tag)).map(|record| record.into_vec().into()))
+        let mut record = self.read.remove(&(delivery.seq(), delivery.from().clone(), tag));
+        if !self.dead.is_empty() {
+            let suffix = dead_suffix(delivery.from(), tag);
+            if let Some(index) = self.dead.iter().position(|name| name.ends_with(&suffix)) {
+                let name = self.dead.swap_remove(index);
+                if record.is_none() {
+                    record =
+                        Some(vault.load_or_forget::<ByteBuf>(&name)?).filter(|record| !record.is_empty());
+                    record.iter().for_each(|record| self.add(delivery, tag, record));
+                }
+                self.replayed.push(name);
+            }
+        }
+        Ok(record.map(|record| record.into_vec().into()))
     }
 
-    pub(super) fn add(&mut self, seq: Seq, tag: Tag, record: &[u8]) {
-        self.fresh.push(((seq, tag), record.to_vec().into()));
+    pub(super) fn add(&mut self, delivery: &Delivery, tag: Tag, record: &[u8]) {
+        self.fresh.push(((delivery.seq(), delivery.from().clone(), tag), record.to_vec().into()));
     }
 
     pub(super) fn commit(self, vault: &Vault) -> Result<(), SealedError> {
-        let seqs = || self.fresh.iter().map(|((seq, _), _)| *seq);
-        let Some((first, last)) = seqs().min().zip(seqs().max()) else { return Ok(()) };
-        vault.save(&format!("{PREFIX}{first}+{}+{}", last + 1, rand::random::<u32>()), &self.fresh)
+        let seqs = || self.fresh.iter().map(|((seq, ..), _)| *seq);
+        if let Some((first, last)) = seqs().min().zip(seqs().max()) {
+            vault.save(&format!("{PREFIX}{first}+{}+{}", last + 1, rand::random::<u32>()), &self.fresh)?;
+        }
+        if self.replayed.is_empty() {
+            Ok(())
+        } else {
+            vault.remove_if(|name| self.replayed.iter().any(|file| file == name))
+        }
     }
 }
 
 impl Sealed {
+    /// Keeps the contents of an opened message that has become a dead letter, so that it can be read if it is
+    /// replayed. Does nothing for a plain one.
+    pub async fn keep_dead(&self, delivery: &Delivery) -> Result<(), SealedError> {
+        let Some((tag, record)) = delivery.seal() else { return Ok(()) };
+        let file =
+            format!("{DEAD_PREFIX}{}+{}{}", delivery.seq(), record.len(), dead_suffix(delivery.from(), tag));
+        self.locked(move |vault| {
+            vault.save(&file, &serde_bytes::Bytes::new(&record))?;
+            let (mut files, mut load) = (numbered(&vault.names()?, DEAD_PREFIX), Load::ZERO);
+            files.sort();
+            while let Some((_, bytes, _)) =
+                files.pop_if(|(_, bytes, _)| (load + Load::new(1, *bytes)).fits(DEAD))
+            {
+                load += Load::new(1, bytes);
+            }
+            vault.remove_if(|name| files.iter().any(|(.., oldest)| oldest == name))
+        })
+        .await
+    }
+
     /// Removes what the relay has settled, whoever acknowledged it. Returns whether anything is left.
     pub(super) async fn prune_journal(&self, client: &Client) -> Result<bool, SealedError> {
         let vault = self.vault.clone();
-        let (files, mut done) = (blocking(move || list(&vault)).await?, Vec::new());
+        let (files, mut done) = (blocking(move || Ok(spans(&vault.names()?))).await?, Vec::new());
         for page in files.chunks(PAGE) {
             let settled = relay::settled(client, page.iter().map(|(span, _)| span.clone()).collect()).await?;
             let page = page.iter().filter(|(span, _)| settled.gaps(span).next().is_none());

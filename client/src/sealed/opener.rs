@@ -136,7 +136,7 @@ impl Inner {
             };
             let unacknowledged = due.reports.entry(delivery.from().clone()).or_default();
             match verdict {
-                Verdict::Opened(record) => opened.push(delivery.opened(record)),
+                Verdict::Opened(tag, record) => opened.push(delivery.opened(tag, record)),
                 Verdict::Copy => {
                     withheld.add(&delivery, "discarded", "it is a copy of one that was opened");
                     self.discard(&delivery);

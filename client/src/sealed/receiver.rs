@@ -1,11 +1,11 @@
 //! A receiver that opens what it receives.
 
-use std::{collections::VecDeque, ops::Range};
+use std::{collections::VecDeque, ops::Range, time::Duration};
 
 use tokio::task::JoinHandle;
 
 use super::{Opener, ROUND, SealedError, vault::aborted};
-use crate::{Claim, Client, Delivery, Load, Pull, ReceiveOptions, Receiver, Seq, Seqs};
+use crate::{Claim, Client, Delivery, Lane, Load, Pull, ReceiveOptions, Receiver, Seq, Seqs};
 
 /// A [`Receiver`] whose sealed messages come opened, in their place among the plain ones.
 pub struct SealedReceiver {
@@ -17,6 +17,10 @@ pub struct SealedReceiver {
     passes_ciphertext: bool,
     opening: Option<JoinHandle<Result<Vec<Delivery>, SealedError>>>,
     ready: VecDeque<Delivery>,
+    /// What was put back on the normal lane. While there is any, `ready` waits behind it.
+    put_back: Seqs,
+    /// What passes `ready`: the control lane, and what was put back and is due.
+    ahead: VecDeque<Delivery>,
     /// How many more messages the caller may have, and the relay will deliver.
     wanted: u64,
     coming: u64,
@@ -39,6 +43,8 @@ impl SealedReceiver {
             passes_ciphertext: false,
             opening: None,
             ready: VecDeque::new(),
+            put_back: Seqs::default(),
+            ahead: VecDeque::new(),
             wanted: limit,
             coming: limit,
             taken: Vec::new(),
@@ -69,7 +75,7 @@ impl SealedReceiver {
 
     /// As [`Receiver::try_next`]. It is also `None` while messages are being opened.
     pub fn try_next(&mut self) -> Option<Delivery> {
-        while self.ready.is_empty() && self.opening.is_none() && self.wanted > 0 {
+        while self.ready.is_empty() && self.ahead.is_empty() && self.opening.is_none() && self.wanted > 0 {
             let delivery = self.receiver.as_mut()?.try_next()?;
             self.take(delivery);
         }
@@ -103,6 +109,15 @@ impl SealedReceiver {
         Ok(self.receiver().await?.pull(pull, most).await?)
     }
 
+    /// As [`Receiver::put_back`].
+    pub fn put_back(&mut self, delivery: Delivery, after: Duration) {
+        let Some(receiver) = &mut self.receiver else { return };
+        if delivery.lane() == Lane::Normal {
+            self.put_back.insert(delivery.seq()..delivery.seq() + 1);
+        }
+        receiver.put_back(delivery, after);
+    }
+
     /// Gives up the outbox, and then does as [`Opener::close`].
     pub async fn close(self) -> Result<(), SealedError> {
         drop(self.receiver);
@@ -114,7 +129,8 @@ impl SealedReceiver {
 
     fn pop(&mut self) -> Option<Delivery> {
         let left = self.wanted.checked_sub(1)?;
-        self.ready.pop_front().inspect(|_| self.wanted = left)
+        let next = self.ahead.pop_front().or_else(|| self.ready.pop_front_if(|_| self.put_back.is_empty()));
+        next.inspect(|_| self.wanted = left)
     }
 
     async fn next_opened(&mut self) -> Result<Option<Delivery>, SealedError> {
@@ -122,6 +138,10 @@ impl SealedReceiver {
             let opened = opening.await;
             self.opening = None;
             self.ready.extend(opened.map_err(aborted)??);
+        }
+        // They are the next receiver's now.
+        if !self.ready.is_empty() && self.receiver.as_ref().is_some_and(Receiver::is_lost) {
+            self.ready.clear();
         }
         Ok(self.pop())
     }
@@ -131,6 +151,7 @@ impl SealedReceiver {
         if self.coming == 0 && self.wanted > 0 {
             (self.receiver, self.coming) = (None, u64::MAX);
             (self.options.claim, self.options.limit) = (Claim::Takeover, None);
+            self.put_back.clear();
             self.repeats = self.taken.drain(..).collect();
         }
         Ok(match &mut self.receiver {
@@ -139,9 +160,14 @@ impl SealedReceiver {
         })
     }
 
-    /// Counts a delivery, and tells whether it is new to this receiver.
+    /// Counts a delivery, and tells whether it is new to this receiver. One that was put back is ready as it is.
     fn is_new(&mut self, delivery: &Delivery) -> bool {
         let seq = delivery.seq();
+        if self.put_back.contains(&seq) {
+            self.put_back.remove(seq..seq + 1);
+            self.ahead.push_back(delivery.clone());
+            return false;
+        }
         if self.options.limit.is_none() {
             return delivery.is_live() || !self.repeats.contains(&seq);
         }
@@ -162,7 +188,8 @@ impl SealedReceiver {
             .as_ref()
             .map_or(self.passes_ciphertext || !first.is_ciphertext(), |opener| opener.passes(&first))
         {
-            return self.ready.push_back(first);
+            let queue = if first.lane() == Lane::Control { &mut self.ahead } else { &mut self.ready };
+            return queue.push_back(first);
         }
         if self.opener.is_none() {
             return tracing::warn!(

@@ -83,8 +83,15 @@ pub enum Command {
 impl Command {
     /// Whether it may change what running sessions, outboxes or nodes go by.
     pub(crate) fn revises(&self) -> bool {
-        use DirectoryCommand::{Add, Invite, Redeem, Seen};
-        !matches!(self, Self::Sweep(_) | Self::Directory(Add(..) | Seen(..) | Invite(..) | Redeem { .. }))
+        use super::KeyCommand::{Claim, Publish};
+        use DirectoryCommand::{Add, Invite, Keys, Redeem, Seen};
+        !matches!(
+            self,
+            Self::Sweep(_)
+                | Self::Directory(
+                    Add(..) | Seen(..) | Invite(..) | Redeem { .. } | Keys(_, Claim | Publish(_))
+                )
+        )
     }
 }
 

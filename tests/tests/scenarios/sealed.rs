@@ -7,7 +7,7 @@ use waypost_client::{
     sealed::{Mended, Note, Sealed, SealedError, WINDOW},
 };
 use waypost_storage::disk::Disk;
-use waypost_tests::{Party, Relay, body, in_the_end, name, notes, numbers, ready, store};
+use waypost_tests::{Party, Relay, body, in_the_end, name, notes, number, numbers, ready, store};
 use waypost_transport::sealing::MARK;
 
 async fn pair() -> (Relay, Party, Party) {
@@ -226,6 +226,22 @@ async fn a_revoked_peer_has_no_keys_to_seal_for() {
     relay.admin.revoke(&name("bob")).await.unwrap();
     let sent = ann.sealed.send(&ann.client, &name("bob"), notes(0..1)).await;
     assert!(matches!(sent.fault, Some(SealedError::NoKeys(_))), "{sent:?}");
+}
+
+#[tokio::test]
+async fn a_displaced_receiver_leaves_what_it_has_opened_to_the_next() {
+    let (relay, ann, bob) = pair().await;
+    ann.store(&bob, notes(0..5)).await;
+    let mut first = bob.sealed.receive(&bob.client).await.unwrap();
+    first.next().await.unwrap();
+    let client = relay.connect(&relay.enrol("bob").await).await;
+    let mut second = bob.sealed.receive(&client).await.unwrap();
+    for expected in 0..5 {
+        assert_eq!(number(&second.next().await.unwrap()), expected);
+    }
+    // The outbox has told the first receiver of its end before it answers this.
+    bob.client.blocks(&name("bob")).await.unwrap();
+    assert!(matches!(first.next().await, Err(SealedError::Client(Error::HoldEnded(_)))));
 }
 
 #[tokio::test]
