@@ -10,6 +10,7 @@ mod failover;
 mod faults;
 mod growth;
 mod requests;
+mod sealed;
 mod upkeep;
 
 use waypost_client::{Client, Credentials, Profile, Role};
