@@ -182,14 +182,21 @@ impl<T: Send + 'static> Follower<T> {
         loop {
             let (node, asked_from, answer) = self.parked.next().await.ok_or(Error::Closed)?;
             let instalment = answer?;
-            self.park(node.clone(), instalment.as_ref().map(|instalment| instalment.bookmark).or(asked_from));
+            if self.nodes.contains(&node) {
+                self.park(
+                    node.clone(),
+                    instalment.as_ref().map(|instalment| instalment.bookmark).or(asked_from),
+                );
+            }
             match instalment {
                 Some(Instalment { items, missed, .. }) if !items.is_empty() || missed != Some(0) => {
                     return Ok(News { node, items, missed });
                 }
                 _ => {}
             }
-            for node in self.client.nodes().await? {
+            let members = self.client.nodes().await?;
+            self.nodes.retain(|node| members.contains(node));
+            for node in members {
                 if !self.nodes.contains(&node) {
                     self.park(node, None);
                 }

@@ -120,6 +120,11 @@ async fn serve(
             }
             cluster.change(|picture| _ = picture.led.insert(id, reign));
             tracing::debug!(group = %id, term = reign.term, "serving");
+            site.observer().note(
+                waypost_transport::inspect::EventKind::Leading,
+                id,
+                format_args!("in term {}", reign.term),
+            );
             match &serving.2 {
                 Some(shard) => drop(shard.wait(None).await),
                 None => std::future::pending().await,

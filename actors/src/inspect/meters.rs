@@ -144,7 +144,6 @@ fn counts(by_reason: impl Iterator<Item = (impl ToString, u64)>) -> impl Metric 
 fn register_state(site: &Site, registry: &mut Registry) -> Result<(), Unavailable> {
     let (summary, usage) = (summary::summary(site, Order::Backlog, 0)?, site.grounds.pools.usage());
     let age = summary.backlog.oldest.map(|oldest| Timestamp::now().since(oldest)).unwrap_or_default();
-    let leaderless = waypost_storage::store::GroupId::all().filter(|id| !site.has_leader(*id)).count();
     let stuck = summary.stuck.map(|(_, span)| span).unwrap_or_default();
     for (name, help, value) in [
         ("pending_messages", "Messages stored and not ended", summary.backlog.load.count as f64),
@@ -156,8 +155,12 @@ fn register_state(site: &Site, registry: &mut Registry) -> Result<(), Unavailabl
         ("inbound_bytes", "Memory of messages on their way in", usage.inbound.bytes as f64),
         ("outbound_bytes", "Memory of messages on their way out", usage.outbound.bytes as f64),
         ("connections", "Clients' connections", summary.connections as f64),
-        ("groups_led", "Raft groups that this node leads", summary.leads.len() as f64),
-        ("groups_leaderless", "Raft groups whose leader it does not know", leaderless as f64),
+        ("shards_led", "Shards that this node leads", summary.leads as f64),
+        (
+            "groups_leaderless",
+            "Raft groups for which it can reach no leader",
+            summary.leaderless.len() as f64,
+        ),
         ("stuck_seconds", "The longest that an actor has been stuck", stuck.as_secs_f64()),
         ("disk_free_bytes", "Free space on the disk of the log", summary.free as f64),
         ("log_bytes", "The size of the log", site.store.log().disk_bytes() as f64),

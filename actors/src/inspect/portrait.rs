@@ -25,12 +25,13 @@ impl Site {
 
 pub(super) fn portraits(site: &Site, path: &str) -> Result<Vec<Portrait>, Error> {
     let found = at(site, path)?;
-    match path.parse::<Name>() {
-        Ok(name) if found.is_empty() => {
-            Ok([at(site, &format!("outbox/{name}"))?, at(site, &format!("session/{name}"))?].concat())
-        }
-        _ => Ok(found),
-    }
+    // A session's ack window is with its guest, if another node leads its outbox.
+    let (name, kinds) = match path.strip_prefix("session/") {
+        Some(name) => (name, &["guest"][..]),
+        None if found.is_empty() => (path, &["outbox", "session", "guest"][..]),
+        None => return Ok(found),
+    };
+    kinds.iter().try_fold(found, |found, kind| Ok([found, at(site, &format!("{kind}/{name}"))?].concat()))
 }
 
 fn at(site: &Site, path: &str) -> Result<Vec<Portrait>, Error> {
@@ -80,6 +81,17 @@ fn running(site: &Site, actor: &Entry, now: Instant) -> Result<Vec<Fact>, Error>
         ]);
     } else if vitals.outbox(|_| ()).is_none() {
         facts.extend(tree::budget(site, actor)?.map(|budget| Fact::new("budget", budget)));
+    }
+    if let Some(id) = GroupId::all().find(|id| actor.path == format!("group/{}", id.index())) {
+        let view = site.store.group(id).view();
+        let lag =
+            view.matched.values().map(|has| view.last.unwrap_or(0).saturating_sub(has.unwrap_or(0))).max();
+        facts.extend([
+            Fact::new("leader", site.leader_name(id).map(|name| name.to_string())),
+            Fact::new("voters", view.role.voters.len() as u64),
+            Fact::new("last_entry", view.last),
+            Fact::new("greatest_lag", lag),
+        ]);
     }
     if actor.path == "log" {
         let log = site.store.log();

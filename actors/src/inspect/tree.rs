@@ -124,7 +124,9 @@ impl Sketch<'_> {
             (Reverse((trouble, backlog.load.count)), name.as_str(), Member::Asleep(name))
         }));
         ranked.sort_unstable_by(|a, b| (a.0, a.1).cmp(&(b.0, b.1)));
-        let rest = ranked.split_off(self.most.min(ranked.len()));
+        // A group's one child is its shard, which is no family.
+        let most = if actor.path.starts_with("group/") { 1 } else { self.most };
+        let rest = ranked.split_off(most.min(ranked.len()));
 
         let mut unlisted = Family::default();
         for (.., member) in rest {

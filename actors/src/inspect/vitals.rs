@@ -77,7 +77,7 @@ pub(crate) enum Card {
 #[derive(Clone)]
 pub(crate) struct SessionCard {
     pub(crate) line: Arc<Line>,
-    /// With the stall clocks of its streams.
+    /// With the stall clocks of its streams. A guest has none.
     pub(crate) link: Option<(Connection, [Arc<Mutex<Stall>>; 2])>,
     pub(crate) window: Window,
     pub(crate) oldest_unacknowledged: Option<Seq>,

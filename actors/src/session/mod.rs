@@ -295,7 +295,9 @@ impl Drop for Session {
             }
             _ => tracing::debug!(peer = %line.name, reason = %hangup, "a session ended"),
         }
-        site.observer().disconnected(&line.name, hangup);
+        if !line.is_guest {
+            site.observer().disconnected(&line.name, hangup);
+        }
         let now = Timestamp::now();
         site.grounds.roster.leave(line, now);
         self.window = None;

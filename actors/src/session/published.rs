@@ -12,15 +12,12 @@ use crate::{
 };
 
 pub(super) fn introduce(site: &Site, line: &Arc<Line>, link: &Link) {
-    site.observer().note(
-        EventKind::Connected,
-        &line.name,
-        format_args!("from {}", link.connection.remote_address()),
-    );
-    let link = Some((
-        link.connection.clone(),
-        [&link.control, &link.data].map(|channel| channel.outlet.shared_stall()),
-    ));
+    // A guest's connection is between nodes. The client's own session tells of its link.
+    let link = (!line.is_guest).then(|| {
+        let address = link.connection.remote_address();
+        site.observer().note(EventKind::Connected, &line.name, format_args!("from {address}"));
+        (link.connection.clone(), [&link.control, &link.data].map(|channel| channel.outlet.shared_stall()))
+    });
     let card = SessionCard { line: line.clone(), link, window: Weak::new(), oldest_unacknowledged: None };
     *line.mailbox.vitals().card.lock() = Card::Session(card);
 }

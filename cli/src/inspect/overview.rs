@@ -39,10 +39,11 @@ impl Overview {
         self.up().map(|(_, summary)| summary.backlog).sum()
     }
 
-    /// The Raft groups that no node says it leads.
-    pub(super) fn leaderless(&self) -> Vec<usize> {
-        let groups = self.up().map(|(_, summary)| summary.groups).max().unwrap_or(0);
-        (0..groups).filter(|group| !self.up().any(|(_, summary)| summary.leads.contains(group))).collect()
+    /// The Raft groups that no node which answered can reach a leader of.
+    pub(super) fn leaderless(&self) -> Vec<&str> {
+        let suspects = self.up().take(1).flat_map(|(_, summary)| &summary.leaderless);
+        let is_lost = |group: &&String| self.up().all(|(_, summary)| summary.leaderless.contains(group));
+        suspects.filter(is_lost).map(String::as_str).collect()
     }
 
     pub(super) fn to_json(&self) -> Value {
@@ -53,7 +54,7 @@ impl Overview {
                 "up": true,
                 "version": summary.version,
                 "uptime_seconds": summary.uptime.as_secs(),
-                "leads": summary.leads.iter().filter(|group| **group > 0).count(),
+                "leads": summary.leads,
                 "connections": summary.connections,
                 "disk_free_bytes": summary.free,
             }),

@@ -42,12 +42,7 @@ fn problems(overview: &Overview, args: &Args) -> Vec<(&'static str, String)> {
     let mut found = Vec::new();
     let leaderless = overview.leaderless();
     if !leaderless.is_empty() {
-        let group =
-            |group: &usize| if *group == 0 { "the directory".into() } else { format!("shard {group}") };
-        found.push((
-            NO_QUORUM,
-            format!("no leader for {}", leaderless.iter().map(group).collect::<Vec<_>>().join(", ")),
-        ));
+        found.push((NO_QUORUM, format!("no leader for {}", leaderless.join(", "))));
     }
     for (node, summary) in &overview.nodes {
         let Some(summary) = summary else {
@@ -69,6 +64,11 @@ fn problems(overview: &Overview, args: &Args) -> Vec<(&'static str, String)> {
                 format!("{actor} on {node} failed {} ago: {}", roughly(age(last.at)), last.cause),
             ));
         }
+    }
+    // With a node down or a leader missing, these would only say that again.
+    if leaderless.is_empty() && overview.up().count() == overview.nodes.len() {
+        let unsettled = overview.up().take(1).flat_map(|(_, summary)| &summary.unsettled);
+        found.extend(unsettled.map(|text| ("unsettled", text.clone())));
     }
     if overview.up().any(|(_, summary)| summary.flow != Flow::Open) {
         found.push(("paused", "the relay is paused".into()));
@@ -99,7 +99,7 @@ pub(super) async fn run(args: Args, client: &Client, context: &Context) -> Resul
     let mut add = |label: &str, value: String| rows.push([label.into(), value]);
     problems.iter().for_each(|(_, text)| add("problem", one_line(text)));
     for (node, summary) in overview.up() {
-        let shards = counted(summary.leads.iter().filter(|group| **group > 0).count() as u64, "shard");
+        let shards = counted(summary.leads, "shard");
         let (uptime, clients) = (roughly(summary.uptime), counted(summary.connections, "connection"));
         add(
             "node",

@@ -117,7 +117,7 @@ fn events_tell_of_connections_refusals_and_operators() {
         "refused carol unknown_recipient: from alice",
     ];
     assert_eq!(seen, expected);
-    assert!(relay.admin("events --past --count 4").ok().text().contains("alice, bob  added by admin"));
+    assert!(relay.admin("events --past --count 13").ok().text().contains("alice, bob  added by admin"));
 }
 
 #[test]
@@ -143,7 +143,13 @@ fn tree_and_top_list_the_worst_and_sum_up_the_rest() {
     let tree = relay.admin("tree --json --limit 0").ok().object();
     let actors = tree["actors"].as_array().unwrap();
     assert_eq!([&actors[0]["actor"], &actors[actors.len() - 1]["actor"]], ["log", "listener"]);
-    assert_eq!(actors.iter().map(|actor| actor["unlisted"]["backlogged"].as_u64().unwrap()).sum::<u64>(), 2);
+    assert_eq!(
+        actors
+            .iter()
+            .filter_map(|actor| actor["children"][0]["unlisted"]["backlogged"].as_u64())
+            .sum::<u64>(),
+        2
+    );
 
     let both = relay.admin("inspect bob --json").ok().objects();
     let (outbox, session) = (&both[0], &both[1]);

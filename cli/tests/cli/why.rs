@@ -256,3 +256,35 @@ fn delays_and_dead_letters_are_named_and_a_delay_is_no_age() {
     relay.run("alice", "send bob now").ok();
     relay.admin("status --check --max-age 1ms").fails(1, "a message has waited");
 }
+
+#[test]
+fn a_lost_quorum_is_named_with_the_nodes_that_do_not_answer() {
+    // Long enough that a loaded machine causes no election.
+    let patient = ("WAYPOST_ELECTION_TIMEOUT", "2s");
+    let first = Relay::with_settings(&[patient]);
+    let mut others = ["second", "third"].map(|name| {
+        let (mut node, invite) = (Relay::new(), first.admin("cluster invite").ok().text());
+        node.start_as(
+            node.serve().arg("--name").arg(name).arg("--join").arg(invite.trim()).env(patient.0, patient.1),
+        );
+        node
+    });
+    let status = || first.admin("status --json").ok().object();
+    until(status, |status| status["status"] == "healthy");
+    first.run("alice", "send bob hello").ok();
+    others[0].names("bob", &["offline"]);
+
+    others[0].stop(Signal::KILL);
+    until(status, |status| status["status"] == "degraded" && status["backlog"]["messages"] == 1);
+    first.admin("status --check").fails(1, "node second does not answer");
+    others[1].stop(Signal::KILL);
+    until(status, |status| status["status"] == "unavailable");
+    first.names("bob", &["no_quorum", "offline"]);
+    let text = first.admin("why bob").ok().text();
+    assert!(
+        text.contains("No answer from") && text.contains("third") && text.contains("waypost cluster status"),
+        "{text}"
+    );
+    first.admin("status --check").fails(4, "no leader for");
+    assert!(first.admin("tree").ok().text().contains("node third: no answer"));
+}

@@ -10,7 +10,7 @@ use std::{
     },
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
 use super::{Access, BLOCK, Disk, DiskFile};
@@ -42,6 +42,8 @@ struct Volume {
     changes: AtomicU64,
     /// The number of the first change that fails.
     fails_at: AtomicU64,
+    /// Every sync of a file passes it.
+    gate: RwLock<()>,
 }
 
 impl Default for MemoryDisk {
@@ -59,7 +61,18 @@ impl fmt::Debug for MemoryDisk {
 impl MemoryDisk {
     fn holding(names: Names, capacity: u64) -> Self {
         let (capacity, changes, fails_at) = (capacity.into(), 0.into(), u64::MAX.into());
-        Self(Arc::new(Volume { names: Mutex::new((names.clone(), names)), capacity, changes, fails_at }))
+        Self(Arc::new(Volume {
+            names: Mutex::new((names.clone(), names)),
+            capacity,
+            changes,
+            fails_at,
+            gate: RwLock::default(),
+        }))
+    }
+
+    /// No sync of a file returns until the result is dropped.
+    pub fn hang(&self) -> impl Sized {
+        self.0.gate.write()
     }
 
     /// How many writes, syncs, renames and removals were tried.
@@ -248,6 +261,7 @@ impl DiskFile for MemoryFile {
     }
 
     fn sync(&self) -> io::Result<()> {
+        drop(self.disk.0.gate.read());
         self.disk.change(|_| {
             let Inode { now, synced, unsynced } = &mut *self.inode.lock();
             synced.size = now.size;

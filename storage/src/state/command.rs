@@ -84,12 +84,17 @@ impl Command {
     /// Whether it may change what running sessions, outboxes or nodes go by.
     pub(crate) fn revises(&self) -> bool {
         use super::KeyCommand::{Claim, Publish};
-        use DirectoryCommand::{Add, Invite, Keys, Redeem, Seen};
+        use DirectoryCommand::{Add, Invite, Keys, Redeem, Seen, SignPause};
         !matches!(
             self,
             Self::Sweep(_)
                 | Self::Directory(
-                    Add(..) | Seen(..) | Invite(..) | Redeem { .. } | Keys(_, Claim | Publish(_))
+                    Add(..)
+                        | Seen(..)
+                        | Invite(..)
+                        | Redeem { .. }
+                        | Keys(_, Claim | Publish(_))
+                        | SignPause(..)
                 )
         )
     }

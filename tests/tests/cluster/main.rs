@@ -9,6 +9,7 @@ mod damage;
 mod failover;
 mod faults;
 mod growth;
+mod inspection;
 mod requests;
 mod sealed;
 mod upkeep;

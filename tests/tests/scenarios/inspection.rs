@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use futures_util::future::join_all;
 use waypost_client::{
     Profile, Role,
-    inspect::{EventKind, Order},
+    inspect::{Cause, EventKind, Order},
 };
-use waypost_tests::{Relay, name};
+use waypost_tests::{Relay, in_the_end, name};
 
 pub(crate) fn metrics(relay: &Relay) -> BTreeMap<String, f64> {
     let text = relay.node().metrics();
@@ -103,4 +103,28 @@ async fn totals_and_the_worst_follow_sends_acknowledgements_removals_and_a_resta
         relay.stop().await;
         relay.restart().await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn an_outbox_that_is_stuck_on_the_disk_holds_up_no_answer_and_is_named() {
+    let relay = Relay::start().await;
+    let (alice, bob) = (relay.peer("alice").await, relay.peer("bob").await.name().clone());
+    let is_named = async || {
+        relay.admin.why(&bob).await.unwrap().reasons.iter().any(|reason| reason.cause == Cause::NoQuorum)
+    };
+    let hung = relay.disk.hang();
+    let pending = alice.send(&bob, "hello").await;
+    in_the_end("the write to be noticed", async {
+        while !is_named().await {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+    })
+    .await;
+    let rows = relay.admin.tree(5).await.unwrap().remove(0).1.unwrap();
+    assert!(rows.iter().any(|row| row.path == "outbox/bob" && row.stuck.is_some()), "{rows:?}");
+    assert!(metrics(&relay)["stuck_seconds"] >= 2.0);
+
+    drop(hung);
+    pending.await.into_result().unwrap();
+    assert!(!is_named().await);
 }

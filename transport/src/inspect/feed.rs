@@ -48,6 +48,8 @@ words! {
         Purged = "purged",
         /// An actor failed.
         Failed = "failed",
+        /// The node began to lead a shard or the directory.
+        Leading = "leading",
     }
 }
 

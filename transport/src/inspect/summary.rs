@@ -48,10 +48,12 @@ pub struct Summary {
     pub version: String,
     /// For how long it has run.
     pub uptime: Duration,
-    /// The Raft groups that it leads: 0 is the directory, and the others are shards.
-    pub leads: Vec<usize>,
-    /// How many groups there are.
-    pub groups: usize,
+    /// How many shards it leads.
+    pub leads: u64,
+    /// The shards, and perhaps the directory, for which it can reach no leader.
+    pub leaderless: Vec<String>,
+    /// What else keeps the cluster from being healthy, as it sees it.
+    pub unsettled: Vec<String>,
     /// The pause of the whole relay.
     pub flow: Flow,
     /// Its clients' connections.

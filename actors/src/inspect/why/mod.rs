@@ -75,6 +75,8 @@ struct Evidence {
     contacts: Vec<Contact>,
     /// The nodes that did not answer.
     silent: Vec<Name>,
+    /// The node that is thought to lead its shard.
+    leader: Option<Name>,
     /// Unless its shard has no leader that answers.
     standing: Option<Standing>,
 }
@@ -140,8 +142,17 @@ pub(super) async fn diagnose(site: &Arc<Site>, name: &Name, sees_blocks: bool) -
         Some(Testimony::Standing(standing)) => Some(Standing { blocks: Vec::new(), ..standing }),
         _ => None,
     };
-    let evidence =
-        Evidence { name: name.clone(), now: Timestamp::now(), peer, pauses, contacts, silent, standing };
+    let leader = site.leader_name(GroupId::of(name));
+    let evidence = Evidence {
+        name: name.clone(),
+        now: Timestamp::now(),
+        peer,
+        pauses,
+        contacts,
+        silent,
+        leader,
+        standing,
+    };
     let backlog = evidence.standing.as_ref().map(|standing| standing.backlog);
     Some(Diagnosis { backlog, reasons: evidence.reasons() })
 }

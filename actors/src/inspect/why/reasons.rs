@@ -44,6 +44,11 @@ impl Evidence {
     fn quorum(&self) -> Option<Reason> {
         let (name, shard) = (&self.name, self.shard());
         let mut text = match &self.standing {
+            None if let Some(leader) = &self.leader => {
+                format!(
+                    "Shard {shard}, which holds {name}'s outbox, is led by {leader}, which does not answer."
+                )
+            }
             None => {
                 format!("Shard {shard}, which holds {name}'s outbox, has no leader that a majority follows.")
             }
