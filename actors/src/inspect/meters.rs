@@ -15,7 +15,6 @@ use prometheus_client::{
 use waypost_transport::{
     Refusal, Timestamp,
     ending::{Ending, Hangup},
-    frame::Run,
     inspect::{Order, Stage},
 };
 
@@ -77,12 +76,12 @@ impl Meters {
         REFUSALS.iter().position(|known| *known == reason).map(|place| self.refusals[place].inc());
     }
 
-    pub(crate) fn delivered(&self, run: &Run) {
-        self.delivered.inc_by(run.count.into());
-        if run.redelivered {
-            self.redelivered.inc_by(run.count.into());
+    pub(crate) fn delivered(&self, count: u64, sent_at: Timestamp, again: bool) {
+        self.delivered.inc_by(count);
+        if again {
+            self.redelivered.inc_by(count);
         } else {
-            self.waiting.observe(Timestamp::now().since(run.sent_at).as_secs_f64());
+            self.waiting.observe(Timestamp::now().since(sent_at).as_secs_f64());
         }
     }
 
@@ -110,7 +109,7 @@ impl Meters {
         for (name, help, counter) in [
             ("messages_stored", "Messages answered as stored", &self.stored),
             ("messages_duplicate", "Messages whose key was known", &self.duplicates),
-            ("messages_delivered", "Messages handed to a receiver", &self.delivered),
+            ("messages_delivered", "Messages handed to a receiver or a worker", &self.delivered),
             ("messages_redelivered", "Those of them that may have been delivered before", &self.redelivered),
             ("stalls", "Sessions ended because their output made no progress", &self.stalls),
             ("actor_failures", "Actors that failed or were killed", &self.failures),

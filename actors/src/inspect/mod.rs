@@ -24,7 +24,7 @@ use tokio::{
     task::JoinSet,
     time::{Instant, sleep_until, timeout},
 };
-pub(crate) use vitals::{Card, OutboxCard, SessionCard, Vitals};
+pub(crate) use vitals::{Card, OutboxCard, SessionCard, Vitals, Work};
 use waypost_storage::store::GroupId;
 use waypost_transport::{
     Name, Seq,

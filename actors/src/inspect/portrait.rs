@@ -126,17 +126,25 @@ fn stored(site: &Site, name: &Name) -> Result<Vec<Fact>, Error> {
 fn outbox(card: &OutboxCard, now: Instant) -> Vec<Fact> {
     let reception = card.reception.as_ref();
     let cursor = |lane: Lane| reception.map(|reception| reception.cursors[lane as usize]);
-    vec![
-        Fact::new("held_for", reception.map(|reception| now - reception.since)),
-        Fact::new("window", reception.and_then(|reception| usage(&reception.window))),
-        Fact::new("cursor", cursor(Lane::Normal)),
-        Fact::new("control_cursor", cursor(Lane::Control)),
-        Fact::new("since_last_ack", card.acknowledged.map(|at| now - at)),
-        Fact::new("standby_receivers", card.standby as u64),
+    let mut facts = vec![
         Fact::new("waiting_senders", card.waiting_senders as u64),
         Fact::new("stored_per_second", card.incoming.per_second(now).round() as u64),
         Fact::new("delivered_per_second", card.outgoing.per_second(now).round() as u64),
-    ]
+    ];
+    match card.work {
+        Some(work) => {
+            facts.extend([Fact::new("leased", work.leased), Fact::new("waiting_workers", work.waiting)])
+        }
+        None => facts.extend([
+            Fact::new("held_for", reception.map(|reception| now - reception.since)),
+            Fact::new("window", reception.and_then(|reception| usage(&reception.window))),
+            Fact::new("cursor", cursor(Lane::Normal)),
+            Fact::new("control_cursor", cursor(Lane::Control)),
+            Fact::new("since_last_ack", card.acknowledged.map(|at| now - at)),
+            Fact::new("standby_receivers", card.standby as u64),
+        ]),
+    }
+    facts
 }
 
 fn session(card: &SessionCard, now: Instant) -> Vec<Fact> {

@@ -2,7 +2,7 @@
 
 use waypost_storage::{Error, state::Whereabouts};
 use waypost_transport::{
-    Name, Seq, Timestamp,
+    Kind, Name, Seq, Timestamp,
     dead::{Death, Reason},
     inspect::{Fact, Stage, Trace},
 };
@@ -25,7 +25,13 @@ pub(super) fn trace(site: &Site, name: &Name, seq: Seq) -> Result<Trace, Error> 
                 facts.extend(run.schedule.due.map(|due| Fact::new("due_at", due)));
                 facts.extend(run.schedule.expires.map(|expires| Fact::new("expires_at", expires)));
                 facts.extend(setback.map(|setback| Fact::new("attempts", u64::from(setback.attempts))));
-                if run.schedule.due > Some(Timestamp::now()) {
+                let (leases, now) = (state.leases(name)?, Timestamp::now());
+                let retry_at = setback.map(|setback| setback.not_before).filter(|at| *at > now);
+                facts.extend(retry_at.map(|at| Fact::new("retry_at", at)));
+                if let Some((_, lease)) = leases.iter().find(|(_, lease)| lease.seqs.contains(&seq)) {
+                    facts.push(Fact::new("worker", lease.worker.to_string()));
+                    Stage::Leased
+                } else if run.schedule.due > Some(now) || (retry_at.is_some() && name.kind() == Kind::Queue) {
                     Stage::Delayed
                 } else if reception.is_some_and(|reception| seq < reception.cursors[lane as usize]) {
                     Stage::Delivered

@@ -10,6 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 use quinn::Connection;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use waypost_transport::{Lane, Load, Name, Seq, budget::Budget, stall::Stall};
 
@@ -107,6 +108,7 @@ pub(crate) struct OutboxCard {
     pub(crate) acknowledged: Option<Instant>,
     pub(crate) incoming: Pace,
     pub(crate) outgoing: Pace,
+    pub(crate) work: Option<Work>,
 }
 
 impl OutboxCard {
@@ -122,6 +124,7 @@ impl OutboxCard {
             acknowledged,
             incoming: pace,
             outgoing: pace,
+            work: None,
         }
     }
 
@@ -135,10 +138,30 @@ impl OutboxCard {
         (reception.cursors, reception.delivered) = (cursors, delivered);
     }
 
+    pub(crate) fn work(&mut self, now: Instant, work: Work) {
+        let before = self.work.replace(work).unwrap_or_default();
+        self.outgoing.add(now, work.handed_out - before.handed_out);
+    }
+
     pub(super) fn unacknowledged(&self) -> Option<u64> {
+        if let Some(work) = self.work {
+            return Some(work.leased);
+        }
         let lanes = self.reception.as_ref()?.window.upgrade()?;
         Some(lanes.iter().map(|lane| lane.used().count).sum())
     }
+}
+
+/// A queue's workers.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Work {
+    /// Requests that wait for a job.
+    pub(crate) waiting: u64,
+    /// Jobs that are out, and how many may be.
+    pub(crate) leased: u64,
+    pub(crate) most_leased: u64,
+    /// Jobs handed out since the actor started.
+    pub(crate) handed_out: u64,
 }
 
 /// The receiver that holds an outbox.

@@ -257,7 +257,7 @@ impl Behavior for Session {
             ToSession::Deliver { turn, run, payload, slots } => {
                 if let Some(window) = self.window_of(turn) {
                     window.delivered(&run, &payload, slots);
-                    self.site.observer().meters.delivered(&run);
+                    self.site.observer().meters.delivered(run.count.into(), run.sent_at, run.redelivered);
                     self.deliver(turn, run, payload, permit);
                 }
             }

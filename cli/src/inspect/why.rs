@@ -46,6 +46,7 @@ pub(super) async fn trace(id: &MessageId, client: &Client, context: &Context) ->
         Stage::Delayed => "waits for its delay to end".into(),
         Stage::Expired => "expired before it was acknowledged".into(),
         Stage::Dead => "became a dead letter".into(),
+        Stage::Leased => "is leased to a worker".into(),
     };
     let text: Vec<_> = std::iter::once(format!("{id} {sentence}.")).chain(fact_lines(&trace.facts)).collect();
     let json = with_facts(json!({ "id": id.to_string(), "state": trace.stage.to_string() }), &trace.facts);

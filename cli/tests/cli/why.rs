@@ -241,7 +241,7 @@ fn delays_and_dead_letters_are_named_and_a_delay_is_no_age() {
     let trace = |id: &str| relay.admin("trace --json").arg(id).ok().object();
     relay.run("alice", "send bob later --delay 2h").ok();
     let delayed = relay.names("bob", &["offline", "delayed"]);
-    says(&delayed, "delayed 1 of its messages; the next is due in 1h 59m");
+    says(&delayed, "holds 1 of its messages; the next is due in 1h 59m");
     assert_eq!(trace("bob:1")["state"], "delayed");
     relay.admin("status --check --max-age 1ms").ok();
 
@@ -287,4 +287,38 @@ fn a_lost_quorum_is_named_with_the_nodes_that_do_not_answer() {
     );
     first.admin("status --check").fails(4, "no leader for");
     assert!(first.admin("tree").ok().text().contains("node third: no answer"));
+}
+
+#[test]
+fn a_queue_lacks_workers_or_they_are_busy_or_capped_or_its_job_keeps_failing() {
+    let relay = Relay::with_peers();
+    relay.admin("queue add jobs --backoff 1h").ok();
+    relay.run("alice", "send queue:jobs --lines").feed("a\nb").ok();
+    says(&relay.names("queue:jobs", &["no_workers"]), "(2)");
+
+    // The first job fails once the file is there.
+    let script = r#"read job; echo $job; until [ -e "$GO" ] || [ ! -d "${GO%/*}" ]; do sleep 0.05; done; [ $job = b ]"#;
+    let work = relay.run("bob", "work queue:jobs -- /bin/sh -c").arg(script);
+    let mut worker = work.env("PATH", "/usr/bin:/bin").env("GO", relay.path("go")).spawn();
+    assert_eq!(worker.line(), "a");
+    relay.names("queue:jobs", &["workers_busy"]);
+    let trace = |id: &str| relay.admin("trace --json").arg(id).ok().object();
+    assert_eq!([&trace("queue:jobs:1")["state"], &trace("queue:jobs:1")["worker"]], ["leased", "bob"]);
+    relay.admin("queue edit jobs --max-leased 1").ok();
+    relay.names("queue:jobs", &["lease_limit"]);
+
+    relay.file("go", "");
+    relay.follow(&relay.names("queue:jobs", &["failing"]));
+    assert_eq!(
+        [&trace("queue:jobs:1")["state"], &trace("queue:jobs:1")["attempts"]],
+        [&json!("delayed"), &json!(1)]
+    );
+    until(|| trace("queue:jobs:2"), |trace| trace["state"] == "acknowledged");
+    relay.admin("cancel queue:jobs:1").ok();
+    assert_eq!([&trace("queue:jobs:1")["state"], &trace("queue:jobs:1")["reason"]], ["dead", "cancelled"]);
+
+    relay.admin("peer pause queue:jobs").ok();
+    relay.names("queue:jobs", &["paused", "dead_letters"]);
+    relay.follow(&relay.admin("why queue:jobs --json").ok().object()["causes"][0]);
+    relay.names("queue:jobs", &["dead_letters"]);
 }

@@ -39,12 +39,18 @@ words! {
         Blocked = "blocked",
         /// The next message fails its checksum.
         Damaged = "damaged",
-        /// Senders have asked for a delay that is not over.
+        /// A sender or a worker has asked for a delay that is not over.
         Delayed = "delayed",
         /// The next message has failed, and is tried again.
         Failing = "failing",
         /// Messages have become dead letters.
         DeadLetters = "dead_letters",
+        /// Jobs wait, and no worker asks for one or has one.
+        NoWorkers = "no_workers",
+        /// Jobs wait, and every worker has all that it takes.
+        WorkersBusy = "workers_busy",
+        /// As many jobs are leased as the queue allows.
+        LeaseLimit = "lease_limit",
     }
 }
 
@@ -92,6 +98,8 @@ words! {
         Expired = "expired",
         /// It became a dead letter for another reason.
         Dead = "dead",
+        /// A worker has it.
+        Leased = "leased",
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use serde::{Deserialize, Serialize};
 use waypost_storage::{
     Error,
-    state::{Slice, State, Whereabouts},
+    state::{Slice, State, Waiting, Whereabouts},
 };
 use waypost_transport::{Lane, Name, Seq, Timestamp};
 
@@ -17,12 +17,12 @@ const MOST_SLICES: usize = 2048;
 pub(super) struct Front {
     /// Whether there are more behind them, so that the counts are only the least.
     pub(super) is_partial: bool,
-    /// Those that could be delivered, or are.
+    /// Those that could be delivered, or are in an ack window. Leased jobs are left out.
     pub(super) ready: u64,
     pub(super) delayed: u64,
     /// The first of the delayed to be due.
     pub(super) next_due: Option<(Timestamp, Seq)>,
-    /// The first that is ready, if it has failed, and how often.
+    /// One at the front that has failed, and how often.
     pub(super) failing: Option<(Seq, u32)>,
 }
 
@@ -30,14 +30,18 @@ impl Front {
     /// Also returns the first slice that is ready.
     pub(super) fn of(state: &State, name: &Name, now: Timestamp) -> Result<(Self, Option<Slice>), Error> {
         let (mut front, mut first, mut seen) = (Self::default(), None, 0);
-        state.visit_live(name, Lane::Normal, 0, |slice| {
+        state.visit_waiting(name, Lane::Normal, 0, |Waiting { slice, setback }| {
             seen += 1;
             if seen > MOST_SLICES {
                 front.is_partial = true;
                 return ControlFlow::Break(());
             }
             let count = slice.seqs.end - slice.seqs.start;
-            if let Some(due) = slice.run.schedule.due.filter(|due| *due > now) {
+            let due = slice.run.schedule.due.max(setback.map(|setback| setback.not_before));
+            if let Some(setback) = setback.filter(|setback| setback.attempts > 0 && setback.not_before > now)
+            {
+                front.failing.get_or_insert((slice.seqs.start, setback.attempts));
+            } else if let Some(due) = due.filter(|due| *due > now) {
                 front.delayed += count;
                 front.next_due = front.next_due.into_iter().chain([(due, slice.seqs.start)]).min();
             } else {
@@ -49,7 +53,8 @@ impl Front {
         if let Some(Slice { seqs, .. }) = &first
             && let Whereabouts::Live(_, _, Some(setback)) = state.whereabouts(name, seqs.start)?
         {
-            front.failing = (setback.attempts > 0).then_some((seqs.start, setback.attempts));
+            front.failing =
+                front.failing.or((setback.attempts > 0).then_some((seqs.start, setback.attempts)));
         }
         Ok((front, first))
     }

@@ -17,13 +17,13 @@ use waypost_storage::{
     store::GroupId,
 };
 use waypost_transport::{
-    Lane, Load, Name, Seq, Timestamp,
+    Kind, Lane, Load, Name, Seq, Timestamp,
     call::PAGE,
     inspect::{Backlog, Diagnosis},
     peer::{Block, Flow},
 };
 
-use super::{PATIENCE, Question, Testimony, observer::Rebuff, peek};
+use super::{PATIENCE, Question, Testimony, Work, observer::Rebuff, peek};
 use crate::site::Site;
 
 /// The most refusals and blocks that a node tells of.
@@ -49,6 +49,7 @@ pub(crate) struct Standing {
     held: Load,
     cap: Load,
     receiver: Option<Receiver>,
+    work: Work,
     /// For how long no write has come back.
     writing: Option<Duration>,
     /// The first and last of the next messages, if they cannot be read.
@@ -109,14 +110,16 @@ pub(super) async fn standing(site: &Site, name: &Name) -> Result<Standing, Error
     });
     let mut damaged = None;
     // Damage ends a hold, so a receiver that has one has met none. A slow disk must not cost the answer.
-    if let Some(next) = next.filter(|_| receiver.is_none())
+    if let Some(next) = next.filter(|_| receiver.is_none() && name.kind() == Kind::Peer)
         && let Ok(Ok(Err(Unreadable::Damaged(_)))) =
             timeout(PATIENCE / 2, peek::body(site, next.run.body)).await
     {
         damaged = Some((next.seqs.start, next.seqs.end - 1));
     }
+    // A queue that has neither workers nor leases needs no actor.
+    let work = card.as_ref().and_then(|card| card.work).unwrap_or_default();
     let writing = card.and_then(|card| card.writing_since).map(|since| now - since);
-    Ok(Standing { backlog, front, dead, held, cap, receiver, writing, damaged, blocks })
+    Ok(Standing { backlog, front, dead, held, cap, receiver, work, writing, damaged, blocks })
 }
 
 pub(super) async fn diagnose(site: &Arc<Site>, name: &Name, sees_blocks: bool) -> Option<Diagnosis> {

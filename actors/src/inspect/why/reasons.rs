@@ -4,7 +4,7 @@ use std::{fmt::Display, time::Duration};
 
 use bytesize::ByteSize;
 use waypost_transport::{
-    Load, Name, Refusal, Timestamp,
+    Kind, Load, Name, Refusal, Timestamp,
     inspect::{Cause, Reason, roughly},
     peer::Flow,
 };
@@ -30,7 +30,11 @@ impl Evidence {
     pub(super) fn reasons(&self) -> Vec<Reason> {
         let mut reasons: Vec<_> = self.quorum().into_iter().chain(self.pauses()).collect();
         reasons.extend(self.standing.as_ref().and_then(|standing| self.damage(standing)));
-        reasons.extend(self.absence().or_else(|| self.reception()));
+        reasons.extend(match self.name.kind() {
+            Kind::Peer => self.absence().or_else(|| self.reception()),
+            Kind::Queue => self.standing.as_ref().and_then(|standing| self.workers(standing)),
+            Kind::Channel | Kind::Reply => None,
+        });
         reasons.extend(self.refusals());
         reasons.extend(self.standing.iter().flat_map(|standing| self.set_aside(standing)));
         reasons.extend(self.standing.iter().flat_map(|standing| self.blocks(standing)));
@@ -158,6 +162,26 @@ impl Evidence {
         Some(reason(cause, text, format_args!("peer kick {name}")))
     }
 
+    fn workers(&self, Standing { front, work, .. }: &Standing) -> Option<Reason> {
+        let (name, leased) = (&self.name, work.leased);
+        let ready = Some(front.ready).filter(|ready| *ready > 0).map(|ready| front.count(ready))?;
+        let (cause, text, help) = match (work.waiting, leased) {
+            (0, 0) => (Cause::NoWorkers, "no worker asks for one".into(), format!("work {name} -- COMMAND")),
+            (_, 1..) if leased >= work.most_leased => (
+                Cause::LeaseLimit,
+                format!("{leased} leased is as many as the queue allows"),
+                format!("queue edit {name} --max-leased N"),
+            ),
+            (0, _) => (
+                Cause::WorkersBusy,
+                format!("its workers are busy with {leased}"),
+                format!("work {name} --concurrency N -- COMMAND"),
+            ),
+            _ => return None,
+        };
+        Some(reason(cause, format!("Jobs wait in {name} ({ready}), and {text}."), help))
+    }
+
     /// One for each reason and direction, naming the latest few.
     fn refusals(&self) -> Vec<Reason> {
         let name = &self.name;
@@ -245,8 +269,7 @@ impl Evidence {
         }
         if let Some((due, seq)) = front.next_due {
             let (count, wait) = (front.count(front.delayed), roughly(due.since(self.now)));
-            let text =
-                format!("Their senders have delayed {count} of its messages; the next is due in {wait}.");
+            let text = format!("A delay holds {count} of its messages; the next is due in {wait}.");
             reasons.push(reason(Cause::Delayed, text, format_args!("trace {name}:{seq}")));
         }
         if *dead > 0 {

@@ -93,6 +93,7 @@ pub(super) struct Queue {
     tenures: Tenures,
     /// For the commands that nobody asked for. There is one for each lease at most.
     chores: Budget,
+    handed_out: u64,
 }
 
 impl Queue {
@@ -108,11 +109,21 @@ impl Queue {
         })?;
         let lanes = Lane::BOTH.map(|lane| (Walk::new(lane), Fetch::pooled(desk)));
         let (workers, offers) = Default::default();
-        Ok(Self { lanes, workers, offers, tenures, chores: Budget::new(Load::UNLIMITED) })
+        Ok(Self { lanes, workers, offers, tenures, chores: Budget::new(Load::UNLIMITED), handed_out: 0 })
     }
 
     pub(super) fn is_busy(&self) -> bool {
         !(self.workers.is_empty() && self.tenures.is_empty())
+    }
+
+    pub(super) fn work(&self, desk: &Desk) -> crate::inspect::Work {
+        let (waiting, leased) = (self.workers.len() as u64, self.tenures.jobs());
+        crate::inspect::Work {
+            waiting,
+            leased,
+            most_leased: terms(desk).max_leased.into(),
+            handed_out: self.handed_out,
+        }
     }
 
     pub(super) fn stored(&mut self, lane: Lane) {
@@ -219,6 +230,11 @@ impl Queue {
         let is_wanted = !is_withdrawn && !worker.call.caller.line.has_ended();
         match token {
             Some(token) if is_wanted => {
+                self.handed_out += lease.seqs.count();
+                for run in &jobs.runs {
+                    let count = run.seqs.end - run.seqs.start;
+                    desk.site.observer().meters.delivered(count, run.sent_at, run.failures.is_some());
+                }
                 self.tenures.begin(token, lease, now + jobs.terms.lease, Some(&worker.call.caller.line));
                 return worker.call.reply_with_bodies(Response::Jobs(Some(Jobs { token, ..jobs })), memory);
             }
