@@ -12,6 +12,7 @@ use prometheus_client::{
     },
     registry::{Metric, Registry},
 };
+use waypost_storage::state::State;
 use waypost_transport::{
     Refusal, Timestamp,
     ending::{Ending, Hangup},
@@ -24,7 +25,8 @@ use crate::{errand::Unavailable, site::Site};
 type ByWord<M> = Family<[(&'static str, String); 1], M>;
 
 /// The ways for a message to end.
-const ENDINGS: [Stage; 5] = [Stage::Acknowledged, Stage::Purged, Stage::Blocked, Stage::Expired, Stage::Dead];
+const ENDINGS: [Stage; 6] =
+    [Stage::Acknowledged, Stage::Forwarded, Stage::Purged, Stage::Blocked, Stage::Expired, Stage::Dead];
 /// Those that a node gives. They show from the start, so that a first one is an increase.
 const REFUSALS: [Refusal; 7] = [
     Refusal::UnknownRecipient,
@@ -173,7 +175,10 @@ fn register_state(site: &Site, registry: &mut Registry) -> Result<(), Unavailabl
         "Bytes appended to the log",
         ConstCounter::new(site.store.log().appended_bytes()),
     );
-    let endings = ENDINGS.iter().map(|ending| Ok((ending, summary::ended(site, *ending)?)));
+    let copies = ConstCounter::new(summary::counted(site, State::copies)?);
+    registry.register("messages_copied", "Copies of channels' messages stored for members", copies);
+    let endings =
+        ENDINGS.iter().map(|ending| Ok((ending, summary::counted(site, |state| state.ended(*ending))?)));
     let endings = endings.collect::<Result<Vec<_>, Unavailable>>()?;
     registry.register("messages_ended", "Messages that left their outbox", counts(endings.into_iter()));
     Ok(())

@@ -63,7 +63,7 @@ pub(crate) enum Question {
 pub(crate) enum Testimony {
     Insight(Insight),
     Contact(why::Contact),
-    Standing(why::Standing),
+    Standing(Box<why::Standing>),
 }
 
 /// Runs on the node that was asked.
@@ -71,7 +71,7 @@ pub(crate) async fn testify(site: &Arc<Site>, question: Question) -> Result<Test
     let observer = site.observer();
     Ok(Testimony::Insight(match question {
         Question::Contact(name) => return Ok(Testimony::Contact(why::contact(site, &name))),
-        Question::Standing(name) => return Ok(Testimony::Standing(why::standing(site, &name).await?)),
+        Question::Standing(name) => return Ok(Testimony::Standing(why::standing(site, &name).await?.into())),
         Question::Trace(name, seq) => Insight::Trace(trace::trace(site, &name, seq)?),
         Question::Peek(name, span) => peek::peek(site, &name, span).await?,
         Question::Probe(Probe::Summary(order, most)) => {

@@ -123,6 +123,10 @@ impl Observer {
         if self.any_rebuffs.load(Relaxed) {
             let mut rebuffs = self.rebuffs.lock();
             rebuffs.remove(&(from.clone(), to.clone()));
+            if rebuffs.iter().next().is_some_and(|(_, (_, at))| Timestamp::now().since(*at) >= REBUFF_MEMORY)
+            {
+                rebuffs.remove_lru();
+            }
             self.any_rebuffs.store(!rebuffs.is_empty(), Relaxed);
         }
     }

@@ -3,7 +3,11 @@
 use std::collections::HashMap;
 
 use tokio::time::Instant;
-use waypost_storage::{Error, state::Peer, store::GroupId};
+use waypost_storage::{
+    Error,
+    state::{Peer, State},
+    store::GroupId,
+};
 use waypost_transport::{
     Name,
     inspect::{Backlog, Order, OutboxRow, Stage, Summary},
@@ -15,8 +19,8 @@ use crate::site::Site;
 /// The most outboxes in one reply.
 const MOST_ROWS: usize = 200;
 
-pub(super) fn ended(site: &Site, ending: Stage) -> Result<u64, Error> {
-    GroupId::all().map(|id| site.store.group(id).read(|state| Ok(state.ended(ending)))).sum()
+pub(super) fn counted(site: &Site, count: impl Fn(&State) -> u64) -> Result<u64, Error> {
+    GroupId::all().map(|id| site.store.group(id).read(|state| Ok(count(state)))).sum()
 }
 
 fn row(name: Name, backlog: Backlog, card: Option<&OutboxCard>, now: Instant) -> OutboxRow {
@@ -70,7 +74,7 @@ pub(super) fn summary(site: &Site, order: Order, most: usize) -> Result<Summary,
         backlog: shards.iter().map(|shard| shard.total).sum(),
         dead: shards.iter().map(|shard| shard.dead).sum(),
         stored: observer.meters.stored.get(),
-        acknowledged: ended(site, Stage::Acknowledged)?,
+        acknowledged: counted(site, |state| state.ended(Stage::Acknowledged))?,
         refusals: observer.meters.refusals.iter().map(|count| count.get()).sum(),
         free: space.free,
         is_full: space.free <= settings.min_free.0

@@ -22,6 +22,7 @@ pub(super) fn trace(site: &Site, name: &Name, seq: Seq) -> Result<Trace, Error> 
                     Fact::new("lane", lane.to_string()),
                     Fact::new("sent_at", run.sent_at),
                 ]);
+                facts.extend(run.via.iter().map(|via| Fact::new("channel", via.channel.to_string())));
                 facts.extend(run.schedule.due.map(|due| Fact::new("due_at", due)));
                 facts.extend(run.schedule.expires.map(|expires| Fact::new("expires_at", expires)));
                 facts.extend(setback.map(|setback| Fact::new("attempts", u64::from(setback.attempts))));
@@ -33,6 +34,8 @@ pub(super) fn trace(site: &Site, name: &Name, seq: Seq) -> Result<Trace, Error> 
                     Stage::Leased
                 } else if run.schedule.due > Some(now) || (retry_at.is_some() && name.kind() == Kind::Queue) {
                     Stage::Delayed
+                } else if state.focusing(name)?.holds(run.via.as_ref()).is_some() {
+                    Stage::Held
                 } else if reception.is_some_and(|reception| seq < reception.cursors[lane as usize]) {
                     Stage::Delivered
                 } else {

@@ -109,6 +109,8 @@ pub(crate) struct OutboxCard {
     pub(crate) incoming: Pace,
     pub(crate) outgoing: Pace,
     pub(crate) work: Option<Work>,
+    /// A channel's members whose outboxes have no room for its next message.
+    pub(crate) full_members: Vec<Name>,
 }
 
 impl OutboxCard {
@@ -125,6 +127,7 @@ impl OutboxCard {
             incoming: pace,
             outgoing: pace,
             work: None,
+            full_members: Vec::new(),
         }
     }
 

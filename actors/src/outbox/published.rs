@@ -21,6 +21,7 @@ impl Outbox {
     pub(super) fn publish(&self, now: Instant) {
         self.amend_card(now, |card| {
             self.holds.publish(card, now);
+            self.forwarder.iter().for_each(|forwarder| card.full_members = forwarder.full_members());
             self.queue.iter().for_each(|queue| card.work(now, queue.work(&self.desk)));
             card.waiting_senders = self.intakes.waiters();
             card.writing_since = card.writing_since.or(Some(now)).filter(|_| self.desk.has_submissions());

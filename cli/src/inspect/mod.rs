@@ -10,9 +10,9 @@ mod values;
 mod why;
 
 use anyhow::Result;
-use waypost_client::{MessageId, Name};
+use waypost_client::{Denial, Error, MessageId, Name};
 
-use crate::context::Context;
+use crate::{context::Context, exit::Exit};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -46,6 +46,13 @@ pub(crate) enum Command {
 }
 
 pub(crate) async fn run(command: Command, context: &Context) -> Result<()> {
+    let needs = match &command {
+        Command::Watch(args) if args.addresses.is_empty() => "only an operator may watch every address",
+        Command::Peek(_) | Command::Watch(_) => {
+            "only an operator, or a peer with a read grant, may see these messages"
+        }
+        _ => "only an operator or a viewer may look inside the relay",
+    };
     let work = context.with_client(async |client| match command {
         Command::Status(args) => status::run(args, client, context).await,
         Command::Why { name } => why::why(&name, client, context).await,
@@ -57,5 +64,8 @@ pub(crate) async fn run(command: Command, context: &Context) -> Result<()> {
         Command::Watch(args) => streams::watch(args, client, context).await,
         Command::Events(args) => streams::events(args, client, context).await,
     });
-    work.await
+    work.await.map_err(|error| match error.downcast_ref() {
+        Some(Error::Denied(Denial::Forbidden)) => Exit::Refused.because(format!("forbidden: {needs}")),
+        _ => error,
+    })
 }

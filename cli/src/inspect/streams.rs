@@ -35,7 +35,7 @@ pub(crate) struct Peek {
 pub(crate) struct Watch {
     /// The addresses to watch [default: all]
     #[arg(value_name = "ADDRESS", num_args = ..=200)]
-    addresses: Vec<Name>,
+    pub(super) addresses: Vec<Name>,
     /// End after this many
     #[arg(long, value_name = "N")]
     count: Option<usize>,

@@ -47,6 +47,8 @@ pub(super) async fn trace(id: &MessageId, client: &Client, context: &Context) ->
         Stage::Expired => "expired before it was acknowledged".into(),
         Stage::Dead => "became a dead letter".into(),
         Stage::Leased => "is leased to a worker".into(),
+        Stage::Held => format!("does not wake {to}, whose attention leaves it to be pulled"),
+        Stage::Forwarded => "was passed on to the channel's members".into(),
     };
     let text: Vec<_> = std::iter::once(format!("{id} {sentence}.")).chain(fact_lines(&trace.facts)).collect();
     let json = with_facts(json!({ "id": id.to_string(), "state": trace.stage.to_string() }), &trace.facts);

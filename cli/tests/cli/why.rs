@@ -178,6 +178,10 @@ fn refusals_for_good_and_blocks_are_named() {
     relay.run("alice", "send bbo hello").fails(3, "unknown_recipient");
     says(&relay.names("alice", &["offline", "unknown_recipient"]), "from alice to bbo");
 
+    relay.run("alice", "sealed require").ok();
+    relay.admin("send alice plain").fails(3, "forbidden");
+    assert!(relay.admin("why alice").ok().text().contains("takes only sealed messages"));
+
     relay.run("bob", "block alice").ok();
     relay.run("alice", "send bob hello").ok();
     let blocked = relay.names("bob", &["offline", "blocked"]);
@@ -321,4 +325,35 @@ fn a_queue_lacks_workers_or_they_are_busy_or_capped_or_its_job_keeps_failing() {
     relay.names("queue:jobs", &["paused", "dead_letters"]);
     relay.follow(&relay.admin("why queue:jobs --json").ok().object()["causes"][0]);
     relay.names("queue:jobs", &["dead_letters"]);
+}
+
+#[test]
+fn a_channel_lacks_members_or_waits_for_a_full_one_and_a_member_holds_or_mutes_it() {
+    let relay = Relay::with_peers();
+    let state = |id: &str| relay.admin("trace --json").arg(id).ok().object()["state"].clone();
+    relay.admin("channel add ops").ok();
+    relay.names("channel:ops", &["no_members"]);
+    relay.admin("channel join ops bob").ok();
+    relay.admin("peer edit bob --max-backlog 1").ok();
+    relay.run("alice", "send channel:ops first --wait-ack").ok();
+    relay.run("alice", "send channel:ops second").ok();
+    says(&relay.names("channel:ops", &["members_full"]), "full: bob");
+    assert_eq!([state("channel:ops:1"), state("channel:ops:2")], ["forwarded", "waiting"]);
+    relay.admin("peer edit bob --max-backlog 1000").ok();
+    until(|| state("channel:ops:2"), |state| state == "forwarded");
+    relay.names("channel:ops", &[]);
+
+    for (setting, because) in
+        [("attention dnd", "its attention is dnd"), ("channel mode ops quiet", "channel:ops quiet")]
+    {
+        relay.run("bob", setting).ok();
+        let held = relay.names("bob", &["offline", "attention"]);
+        says(&held, because);
+        assert_eq!(state("bob:2"), "held");
+        relay.follow(&held);
+    }
+    assert_eq!(relay.drain(), "first\nsecond\n");
+    relay.run("bob", "channel mode ops muted").ok();
+    relay.follow(&relay.names("bob", &["offline", "muted"]));
+    relay.names("bob", &["offline"]);
 }

@@ -32,7 +32,8 @@ pub enum ChannelCommand {
 pub struct Channel {
     /// Its topic.
     pub topic: String,
-    members: u64,
+    /// How many members it has.
+    pub members: u64,
     /// Changes whenever its members do.
     pub revision: u64,
 }

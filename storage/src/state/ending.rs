@@ -74,7 +74,7 @@ impl State {
             Some((_, ending)) if ending.seqs.contains(&seq) => (ending.cause.stage(), Some(ending.at)),
             _ if seq == 0 || seq > outbox.last_seq => (Stage::Unused, None),
             _ if seq < outbox.forgotten_below => (Stage::Ended, None),
-            _ => (Stage::Acknowledged, None),
+            _ => (super::tally::success(name), None),
         })
     }
 

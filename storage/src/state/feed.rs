@@ -101,6 +101,7 @@ impl State {
             };
             let live = run.first + (new.start - seqs.start)..run.seqs().end;
             self.outbox_mut(name)?.last_seq = live.end - 1;
+            self.tally.count_copies(live.end - live.start);
             self.enqueue(name, Lane::Normal, run, &live.into())?;
         }
         Ok(Applied::Fed(new.end))

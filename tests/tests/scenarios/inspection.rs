@@ -128,3 +128,26 @@ async fn an_outbox_that_is_stuck_on_the_disk_holds_up_no_answer_and_is_named() {
     pending.await.into_result().unwrap();
     assert!(!is_named().await);
 }
+
+#[tokio::test]
+async fn metrics_count_jobs_copies_and_dead_letters() {
+    let relay = Relay::start().await;
+    let (bob, queue, channel) = (relay.peer("bob").await, name("queue:jobs"), name("channel:ops"));
+    relay.admin.add_queue(&queue, Default::default()).await.unwrap();
+    relay.admin.add_channel(&channel, "").await.unwrap();
+    bob.join(&channel).await.unwrap();
+    let send = async |to| relay.admin.send(to, "x").await.await.into_result().unwrap();
+    relay.admin.receipt(&send(&channel).await).await.unwrap();
+    let (done, cancelled) = (send(&queue).await, send(&queue).await);
+    bob.lease(&queue, Default::default()).await.unwrap().remove(0).complete().await.unwrap();
+    relay.admin.receipt(&done).await.unwrap();
+    relay.admin.cancel(&cancelled).await.unwrap();
+
+    let found = metrics(&relay);
+    let endings = ["forwarded", "acknowledged", "dead"]
+        .map(|reason| format!("messages_ended_total{{reason=\"{reason}\"}}"));
+    let others = ["messages_copied_total", "messages_delivered_total", "dead_letters", "pending_messages"];
+    for series in endings.iter().map(String::as_str).chain(others) {
+        assert_eq!(found[series], 1.0, "{series}");
+    }
+}

@@ -51,6 +51,14 @@ words! {
         WorkersBusy = "workers_busy",
         /// As many jobs are leased as the queue allows.
         LeaseLimit = "lease_limit",
+        /// The peer's attention, or a channel's mode, leaves mail for it to pull.
+        Attention = "attention",
+        /// The peer has muted a channel.
+        Muted = "muted",
+        /// The channel has nobody to copy messages to.
+        NoMembers = "no_members",
+        /// The channel keeps messages for members whose outboxes are full.
+        MembersFull = "members_full",
     }
 }
 
@@ -100,6 +108,10 @@ words! {
         Dead = "dead",
         /// A worker has it.
         Leased = "leased",
+        /// Its recipient's attention leaves it to be pulled.
+        Held = "held",
+        /// Its channel has passed it on to the members.
+        Forwarded = "forwarded",
     }
 }
 

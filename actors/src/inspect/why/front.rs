@@ -20,6 +20,9 @@ pub(super) struct Front {
     /// Those that could be delivered, or are in an ack window. Leased jobs are left out.
     pub(super) ready: u64,
     pub(super) delayed: u64,
+    /// Those that the peer's attention holds, and the channel of the first.
+    pub(super) held: u64,
+    pub(super) held_from: Option<Name>,
     /// The first of the delayed to be due.
     pub(super) next_due: Option<(Timestamp, Seq)>,
     /// One at the front that has failed, and how often.
@@ -30,6 +33,7 @@ impl Front {
     /// Also returns the first slice that is ready.
     pub(super) fn of(state: &State, name: &Name, now: Timestamp) -> Result<(Self, Option<Slice>), Error> {
         let (mut front, mut first, mut seen) = (Self::default(), None, 0);
+        let focusing = state.focusing(name)?;
         state.visit_waiting(name, Lane::Normal, 0, |Waiting { slice, setback }| {
             seen += 1;
             if seen > MOST_SLICES {
@@ -44,6 +48,10 @@ impl Front {
             } else if let Some(due) = due.filter(|due| *due > now) {
                 front.delayed += count;
                 front.next_due = front.next_due.into_iter().chain([(due, slice.seqs.start)]).min();
+            } else if let Some(via) = slice.run.via.as_ref().filter(|via| focusing.holds(Some(via)).is_some())
+            {
+                front.held += count;
+                front.held_from.get_or_insert_with(|| via.channel.clone());
             } else {
                 front.ready += count;
                 first.get_or_insert(slice);

@@ -1,10 +1,12 @@
 //! Why an address gets no messages. This gathers the evidence; `reasons` weighs it.
 
+mod channels;
 mod front;
 mod reasons;
 
 use std::{sync::Arc, time::Duration};
 
+use channels::Channels;
 use front::Front;
 use futures_util::future::{join, join_all};
 pub(super) use reasons::some_of;
@@ -50,6 +52,7 @@ pub(crate) struct Standing {
     cap: Load,
     receiver: Option<Receiver>,
     work: Work,
+    channels: Channels,
     /// For how long no write has come back.
     writing: Option<Duration>,
     /// The first and last of the next messages, if they cannot be read.
@@ -118,8 +121,9 @@ pub(super) async fn standing(site: &Site, name: &Name) -> Result<Standing, Error
     }
     // A queue that has neither workers nor leases needs no actor.
     let work = card.as_ref().and_then(|card| card.work).unwrap_or_default();
+    let channels = site.shard_of(name).read(|state| Channels::of(state, name, &front, card.as_ref()))?;
     let writing = card.and_then(|card| card.writing_since).map(|since| now - since);
-    Ok(Standing { backlog, front, dead, held, cap, receiver, work, writing, damaged, blocks })
+    Ok(Standing { backlog, front, dead, held, cap, receiver, work, channels, writing, damaged, blocks })
 }
 
 pub(super) async fn diagnose(site: &Arc<Site>, name: &Name, sees_blocks: bool) -> Option<Diagnosis> {
@@ -141,8 +145,8 @@ pub(super) async fn diagnose(site: &Arc<Site>, name: &Name, sees_blocks: bool) -
         }
     }
     let standing = match standing {
-        Some(Testimony::Standing(standing)) if sees_blocks => Some(standing),
-        Some(Testimony::Standing(standing)) => Some(Standing { blocks: Vec::new(), ..standing }),
+        Some(Testimony::Standing(standing)) if sees_blocks => Some(*standing),
+        Some(Testimony::Standing(standing)) => Some(Standing { blocks: Vec::new(), ..*standing }),
         _ => None,
     };
     let leader = site.leader_name(GroupId::of(name));

@@ -21,7 +21,7 @@ pub(crate) fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a Name>) -> Str
     if more == 0 { listed } else { format!("{listed} and {more} more") }
 }
 
-fn reason(cause: Cause, text: String, help: impl Display) -> Reason {
+pub(super) fn reason(cause: Cause, text: String, help: impl Display) -> Reason {
     Reason { cause, text, help: format!("waypost {help}") }
 }
 
@@ -35,6 +35,9 @@ impl Evidence {
             Kind::Queue => self.standing.as_ref().and_then(|standing| self.workers(standing)),
             Kind::Channel | Kind::Reply => None,
         });
+        reasons.extend(
+            self.standing.iter().flat_map(|standing| standing.channels.reasons(&self.name, &standing.front)),
+        );
         reasons.extend(self.refusals());
         reasons.extend(self.standing.iter().flat_map(|standing| self.set_aside(standing)));
         reasons.extend(self.standing.iter().flat_map(|standing| self.blocks(standing)));
@@ -234,9 +237,16 @@ impl Evidence {
             Refusal::RelayFull => {
                 (Cause::RelayFull, "the node's budget or its disk is used up".into(), "top".into())
             }
-            Refusal::Forbidden => {
-                (Cause::Forbidden, "the sender has no right to".into(), format!("grant {from} send {to}"))
-            }
+            Refusal::Forbidden if *to == self.name && self.peer.sealed_only => (
+                Cause::Forbidden,
+                "it takes only sealed messages, from senders with the right".into(),
+                format!("send {to} --sealed"),
+            ),
+            Refusal::Forbidden => (
+                Cause::Forbidden,
+                "the sender has no right to send there, or on that lane".into(),
+                format!("grant {from} send {to}"),
+            ),
             Refusal::TooLarge => {
                 (Cause::TooLarge, "a message is past a size limit".into(), format!("peer info {to}"))
             }

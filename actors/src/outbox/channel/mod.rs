@@ -68,6 +68,11 @@ impl Forwarder {
         self.has_backlog || !self.flashes.is_empty()
     }
 
+    pub(super) fn full_members(&self) -> Vec<Name> {
+        let routes = self.routes.iter().filter(|_| self.has_backlog);
+        routes.flat_map(|route| route.cursors.full()).map(|(name, _)| name.clone()).collect()
+    }
+
     /// Brings the members up to date, and returns the outbox as it was when they were read. So no
     /// message is let go without a look at all who had joined before it.
     fn enrol(&mut self, desk: &mut Desk) -> Result<OutboxSummary, Error> {
