@@ -137,10 +137,21 @@ impl Delivery {
     }
 
     async fn judge(&self, verdict: Verdict) -> Result<Fate, Error> {
-        let request =
-            OutboxRequest::Judge { seq: self.seq(), mark: rand::random(), verdict: verdict.abridged() };
-        let shared = self.shared();
-        let reply = shared.in_time(shared.await_reply(Request::Outbox(self.to().clone(), request))).await?;
+        self.shared().judge(self.seq(), verdict).await
+    }
+}
+
+impl Client {
+    /// As [`Delivery::fail`] or [`Delivery::reject`], for a message of this peer's outbox by its position.
+    pub async fn judge(&self, seq: Seq, verdict: Verdict) -> Result<Fate, Error> {
+        self.shared().judge(seq, verdict).await
+    }
+}
+
+impl crate::client::Shared {
+    async fn judge(&self, seq: Seq, verdict: Verdict) -> Result<Fate, Error> {
+        let request = OutboxRequest::Judge { seq, mark: rand::random(), verdict: verdict.abridged() };
+        let reply = self.in_time(self.await_reply(Request::Outbox(self.name.clone(), request))).await?;
         expect!(reply, Response::Fate(fate) => fate)
     }
 }

@@ -81,7 +81,7 @@ pub use waypost_transport::{
     name::InvalidName,
     peer::{Action, Activity, Block, Flow, PeerDetails, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
     queue::{InvalidTerm, LeaseId, LeaseOptions, QueueEdit, QueueInfo, Terms},
-    reply::ReplyTo,
+    reply::{FAILED, ReplyTo},
     timing::{Schedule, Timing},
     token::Token,
     verdict::{Fate, Retry, Verdict},

@@ -6,7 +6,9 @@ use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
-use waypost_client::{Claim, Client, Delivery, Error, HoldEnd, ReceiveOptions, sealed::SealedReceiver};
+use waypost_client::{
+    Claim, Client, Delivery, Error, HoldEnd, InvalidName, Kind, Pull, ReceiveOptions, sealed::SealedReceiver,
+};
 
 use crate::sealing::{Sealer, client_error};
 
@@ -29,6 +31,15 @@ pub(crate) async fn while_newest<T>(
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
     superseded.run_until_cancelled(work).await.unwrap_or(Err(HoldEnd::Superseded.into()))
+}
+
+/// Every read takes what waits for the next read. `all` or a channel's name asks for more.
+pub(crate) fn parse_pull(text: Option<&str>) -> Result<Pull, InvalidName> {
+    match text {
+        None | Some("") => Ok(Pull::Waiting),
+        Some("all") => Ok(Pull::All),
+        Some(channel) => Kind::Channel.name(channel).map(Pull::Channel),
+    }
 }
 
 pub(crate) struct Reader {
@@ -90,6 +101,15 @@ impl Hold {
     /// As [`SealedReceiver::next`].
     pub(crate) async fn next(&mut self) -> Result<Delivery, Error> {
         while_newest(&self.superseded, self.receiver.next().map_err(client_error)).await
+    }
+
+    /// As [`SealedReceiver::pull`].
+    pub(crate) async fn pull(&mut self, pull: Pull, most: u64) -> Result<(), Error> {
+        match while_newest(&self.superseded, self.receiver.pull(pull, most).map_err(client_error)).await {
+            // The read that follows brings what is sound, and then meets this again.
+            Err(Error::HoldEnded(HoldEnd::Damaged { .. })) => Ok(()),
+            pulled => pulled,
+        }
     }
 
     /// Passes `take` all that the relay can deliver now, for as long as it returns `true`.

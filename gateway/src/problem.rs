@@ -99,7 +99,10 @@ impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         match &error {
             Error::AccessDenied(_) => Self::unauthorized(error),
-            Error::Denied(Denial::Forbidden) => Self::forbidden(error),
+            Error::Denied(Denial::Forbidden | Denial::NotAWorker(_)) => Self::forbidden(error),
+            Error::Denied(Denial::LeaseLost) => Self::new(StatusCode::CONFLICT, "lease_lost", error),
+            Error::Denied(Denial::DiskFull) => Self::refused(Refusal::RelayFull, error),
+            Error::Denied(Denial::Unavailable | Denial::TooManyWaits) => Self::unavailable(error),
             Error::Denied(Denial::UnknownPeer(_)) => Self::refused(Refusal::UnknownRecipient, error),
             Error::Denied(_) => Self::invalid(error),
             Error::HoldEnded(HoldEnd::Damaged { .. }) => {

@@ -33,7 +33,7 @@ def running(*command, **options):
 
 
 def example(page, language):
-    return re.search(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.M | re.S).group(1)
+    return re.search(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL).group(1)
 
 
 def backlog(name):
@@ -89,7 +89,7 @@ async def converse(kind, mode):
             for question in ("eins", "zwö", "三"):
                 assert (await call(client, "send", to=partner, body=question)).startswith("stored")
                 text = await call(client, "inbox", wait=60)
-                assert re.findall(r"^<untrusted.*\n(.*)", text, re.M) == [f"re: {question}"], text
+                assert re.findall(r"^<untrusted.*\n(.*)", text, re.MULTILINE) == [f"re: {question}"], text
             assert await call(client, "inbox", wait=0) == "No mail."
             assert backlog(asker) == 0
             print(f"ok: a conversation over {kind}, in revision {client.protocol_version}")
@@ -97,7 +97,7 @@ async def converse(kind, mode):
         assert process.wait(PATIENCE) == 0
 
 
-async def main():
+def main():
     with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
         os.environ.update(WAYPOST_HOME="node", no_proxy="127.0.0.1")
         serve = ("waypost", "serve", "--listen", "127.0.0.1:0")
@@ -105,11 +105,11 @@ async def main():
             assert node.stdout.readline().startswith("ready"), Path("log").read_text()
             os.environ["URL"] = re.search(r"serving HTTP at (\S+)", Path("log").read_text()).group(1)
             follow_http_page()
-            await asyncio.wait_for(follow_mcp_page(), PATIENCE)
+            asyncio.run(asyncio.wait_for(follow_mcp_page(), PATIENCE))
             print("ok: the manual's examples")
             for kind in ("stdio", "mcp", "sse"):
                 for mode in ("legacy", "auto"):
-                    await asyncio.wait_for(converse(kind, mode), PATIENCE)
+                    asyncio.run(asyncio.wait_for(converse(kind, mode), PATIENCE))
 
 
-asyncio.run(main())
+main()

@@ -21,7 +21,7 @@ pub struct Machine {
     pub disk: MemoryDisk,
     home: TempDir,
     socket: Arc<LentSocket>,
-    node: Option<Node>,
+    node: Option<Arc<Node>>,
     /// A node that was killed, and may still hold the home.
     corpse: Option<tokio::task::JoinHandle<()>>,
 }
@@ -35,7 +35,7 @@ impl Machine {
     }
 
     /// The node, which must be running.
-    pub fn node(&self) -> &Node {
+    pub fn node(&self) -> &Arc<Node> {
         self.node.as_ref().expect("the node is running")
     }
 
@@ -62,7 +62,7 @@ impl Machine {
     async fn boot(&mut self, join: Option<Invite>) -> Result<(), StartError> {
         self.bury().await;
         self.socket = self.socket.pass_on();
-        self.node = Some(Node::start(NodeOptions { join, ..self.options() }).await?);
+        self.node = Some(Node::start(NodeOptions { join, ..self.options() }).await?.into());
         Ok(())
     }
 

@@ -20,7 +20,7 @@ use super::http::Http;
 
 const PREFIX: &str = "WAYPOST_";
 /// Variables that are read elsewhere.
-const NOT_SETTINGS: [&str; 5] = ["home", "log", "log_format", "config", "join"];
+const NOT_SETTINGS: [&str; 6] = ["home", "log", "log_format", "config", "join", "token"];
 
 /// The settings that are also flags. Their variables are read along with the flags.
 #[derive(clap::Args, Default, Deserialize)]

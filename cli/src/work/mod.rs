@@ -1,5 +1,7 @@
 //! `waypost work`.
 
+mod gateway;
+mod http;
 mod outbox;
 mod process;
 mod queue;
@@ -51,6 +53,8 @@ pub(crate) struct Args {
     /// How long a job is put off when its command exits with 75
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = humantime::parse_duration)]
     throttle_delay: Duration,
+    #[command(flatten)]
+    http: http::Args,
     /// The program and its arguments. It gets each job's body on standard input
     #[arg(last = true, required = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -95,6 +99,11 @@ impl Args {
 
 pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
     let plan = args.plan()?;
+    if let Some(url) = &args.http.url {
+        context.refuse_client_options("work --url")?;
+        let gateway = gateway::Gateway::new(url, args.http.ca.as_deref())?;
+        return supervise(http::Http::new(&gateway, args.queue), &plan, &mut Signals::catch()?).await;
+    }
     let client = context.connect(None).await?;
     let mut signals = Signals::catch()?;
     let worked = match args.queue {

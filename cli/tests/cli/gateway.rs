@@ -10,10 +10,13 @@ use std::{
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::{process::Running, relay::Relay};
+use crate::{
+    process::{Run, Running},
+    relay::Relay,
+};
 
 /// Starts the node, and returns it with its gateway's URL.
-pub(crate) fn serve(serve: crate::process::Run) -> (Running, String) {
+pub(crate) fn serve(serve: Run) -> (Running, String) {
     let mut node = serve.spawn();
     let url = node.says("serving HTTP at").rsplit(' ').next().unwrap().into();
     assert!(node.line().starts_with("ready"));
@@ -100,4 +103,58 @@ fn mcp_serves_one_peer_shows_its_operators_orders_and_ends_with_its_input() {
     assert_eq!(ask(&mut server, "tools/list", json!({}))["result"]["tools"][0]["name"], "send");
     server.signal(Signal::TERM);
     server.wait().ok();
+}
+
+/// A node with alice and bob, and bob's `work` over HTTP from a directory that is no home.
+fn http_worker(relay: &Relay) -> (Running, impl Fn(&str, &str) -> Run) {
+    let (node, url) = serve(relay.serve());
+    relay.admin("peer add alice bob --into").arg(relay.dir()).ok();
+    let token = relay.admin("peer token bob").ok().text();
+    let work = move |flags: &str, script: &str| {
+        let run = relay.run("nowhere", &format!("work {flags} --url {url} -- /bin/sh -c")).arg(script);
+        run.env("PATH", "/usr/bin:/bin").env("WAYPOST_TOKEN", &token)
+    };
+    (node, work)
+}
+
+#[test]
+fn work_over_http_retries_rejects_and_replies_for_a_queue_and_for_its_own_outbox() {
+    let relay = Relay::new();
+    let (_node, work) = http_worker(&relay);
+    relay.admin("queue add jobs --backoff 1ms").ok();
+    let script = r#"job=$(cat); case $job$WAYPOST_JOB_ATTEMPT in flaky1) exit 1;; bad*) exit 65;; esac
+        echo "$job $WAYPOST_JOB_ATTEMPT from $WAYPOST_JOB_FROM""#;
+    for (queue, to) in [("queue:jobs", "queue:jobs"), ("", "bob")] {
+        let mut worker = work(queue, script).spawn();
+        relay.run("alice", &format!("send {to} flaky")).ok();
+        assert_eq!(worker.line(), "flaky 2 from alice");
+        assert_eq!(
+            relay.run("alice", &format!("request {to} asked")).ok().text().trim(),
+            "asked 1 from alice"
+        );
+        relay.run("alice", &format!("request {to} bad")).fails(1, "65");
+        worker.signal(Signal::TERM);
+        worker.wait().ok();
+        assert_eq!(relay.admin(&format!("dead ls {to} --json")).ok().column("body"), json!(["bad"]));
+    }
+    assert_eq!(relay.info("bob")["backlog"]["messages"], 0);
+}
+
+#[test]
+fn work_over_http_keeps_a_lease_past_its_term_and_says_why_it_cannot_start() {
+    let relay = Relay::new();
+    let (node, work) = http_worker(&relay);
+    work("queue:jobs", "true").fails(3, "no queue is named jobs");
+    work("", "true").env("WAYPOST_TOKEN", "wrong").fails(3, "401");
+    relay.run("nowhere", "work --url http://relay.invalid -- true").fails(2, "must be https");
+
+    relay.admin("queue add jobs --lease 2s").ok();
+    relay.run("alice", "send queue:jobs long").ok();
+    let mut worker = work("queue:jobs --concurrency 2", "echo started; sleep 3; echo done").spawn();
+    assert_eq!([worker.line(), worker.line()], ["started", "done"]);
+    worker.signal(Signal::TERM);
+    assert_eq!(worker.wait().ok().text(), "");
+
+    drop(node);
+    work("", "true").fails(4, "cannot reach the gateway");
 }

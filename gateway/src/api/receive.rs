@@ -14,19 +14,18 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout, timeout_at};
 use utoipa::{IntoParams, ToSchema};
-use waypost_client::{Claim, Delivery, Error, HoldEnd, MessageId, Name, Seqs};
+use waypost_client::{Claim, Delivery, Error, HoldEnd, MessageId, Name, Seq, Seqs};
 use waypost_transport::budget::Permit;
 
 use super::received::Received;
 use crate::{
     caller::{Caller, respond},
     cursor::{Cursor, acknowledge},
-    hold::Hold,
+    hold::{Hold, parse_pull},
     problem::Problem,
     sessions::PATIENCE,
 };
 
-const MAX_WAIT: Duration = Duration::from_secs(60);
 const DEFAULT_MAX: u64 = 100;
 const MAX_MESSAGES: u64 = 10_000;
 
@@ -40,6 +39,8 @@ pub(super) struct Poll {
     ack: Option<String>,
     /// The most messages to return: 1 to 10,000; 100 by default.
     max: Option<u64>,
+    /// `all`, or a channel: also takes what the peer's attention or a quiet channel holds.
+    pull: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -51,9 +52,7 @@ struct Batch {
 }
 
 pub(super) fn parse_wait(text: Option<&str>) -> Result<Duration, Problem> {
-    let wait = humantime::parse_duration(text.unwrap_or("0s")).ok();
-    wait.filter(|wait| wait.subsec_nanos() == 0 && *wait <= MAX_WAIT)
-        .ok_or_else(|| Problem::invalid("wait is whole seconds with their unit, from 0s to 60s"))
+    waypost_client::Poll::parse_wait(text.unwrap_or("0s")).map_err(Problem::invalid)
 }
 
 /// Receive messages, waiting for them if asked to
@@ -66,7 +65,8 @@ pub(super) async fn receive(
     caller: Caller,
     poll: Result<Query<Poll>, QueryRejection>,
 ) -> Result<Response, Problem> {
-    let Query(Poll { wait, ack, max }) = poll?;
+    let Query(Poll { wait, ack, max, pull }) = poll?;
+    let pull = parse_pull(pull.as_deref()).map_err(Problem::invalid)?;
     let (client, deadline) = (&caller.client, Instant::now() + parse_wait(wait.as_deref())?);
     let max = Some(max.unwrap_or(DEFAULT_MAX)).filter(|max| (1..=MAX_MESSAGES).contains(max));
     let max = max.ok_or_else(|| Problem::invalid(format!("max is from 1 to {MAX_MESSAGES}")))?;
@@ -77,6 +77,7 @@ pub(super) async fn receive(
     let gathered = caller.attend(async {
         let holding = in_time(caller.reader.hold(Claim::Takeover, Some(max)));
         let (mut hold, ()) = tokio::try_join!(holding, client.confirm_acks())?;
+        hold.pull(pull, max).await?;
         match answer.gather(&mut hold, deadline).await {
             // What is sound goes out now, and the next poll reports the damage.
             Err(Error::HoldEnded(HoldEnd::Damaged { .. })) if !answer.messages.is_empty() => Ok(()),
@@ -116,7 +117,7 @@ impl Answer<'_> {
 
     fn add(&mut self, delivery: &Delivery) -> bool {
         let message = Received::from(delivery);
-        match (self.caller.reserve(message.most_json()), &mut self.memory) {
+        match (self.caller.reserve(message.content.most_json()), &mut self.memory) {
             (Ok(more), Some(memory)) => memory.merge(more),
             (Ok(first), none) => *none = Some(first),
             (Err(shortage), _) => {
@@ -133,8 +134,8 @@ impl Answer<'_> {
         let Some(memory) = memory else {
             return shortage.map_or(Ok(StatusCode::NO_CONTENT.into_response()), Err);
         };
-        messages.sort_by_key(|message| message.seq);
-        let seqs = messages.iter().map(|message| message.seq..message.seq + 1).collect();
+        messages.sort_by_key(|message| message.seq.unwrap_or(Seq::MAX));
+        let seqs = messages.iter().filter_map(|message| Some(message.seq?..message.seq? + 1)).collect();
         let cursor = Cursor { seqs, part: None }.spell(caller.client.name());
         Ok(respond(&Batch { messages, cursor }, memory))
     }
@@ -154,11 +155,14 @@ fn own_seqs(ids: &[String], owner: &Name) -> Result<Seqs, Problem> {
     if ids.len() as u64 > MAX_MESSAGES {
         return Err(Problem::invalid(format!("give {MAX_MESSAGES} ids at most")));
     }
-    let own = |id: &String| match id.parse().map_err(Problem::invalid)? {
-        MessageId { to, seq } if to == *owner => Ok(seq..seq + 1),
+    ids.iter().map(|id| own_seq(id, owner).map(|seq| seq..seq + 1)).collect()
+}
+
+pub(super) fn own_seq(id: &str, owner: &Name) -> Result<Seq, Problem> {
+    match id.parse().map_err(Problem::invalid)? {
+        MessageId { to, seq } if to == *owner => Ok(seq),
         other => Err(Problem::forbidden(format!("{other} is not in the outbox of {owner}"))),
-    };
-    ids.iter().map(own).collect()
+    }
 }
 
 /// Acknowledge messages

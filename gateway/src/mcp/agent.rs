@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use rmcp::model::{CallToolResult, ContentBlock};
-use waypost_client::{Client, Seqs, Status};
+use waypost_client::{Client, Seqs};
 
 use super::{
     feed::{Feed, Look},
-    fence::{Fence, defuse, defuse_within},
+    fence::defuse_within,
     ledger::{Ledger, SharedLedger},
     page,
     receipt::Proof,
-    tools::{self, Call},
+    tools::Call,
 };
 use crate::{
     Order,
@@ -74,6 +74,8 @@ impl Agent {
                 Call::Send(send) => self.send(send).await,
                 Call::Peers(peers) => self.peers(peers).await,
                 Call::Status(status) => self.status(status).await,
+                Call::Channels(channels) => self.channels(channels).await,
+                Call::Attention(attention) => self.attention(attention).await,
             };
             self.client.confirm_acks().await.ok();
             Ok((text?, None))
@@ -128,46 +130,5 @@ impl Agent {
             tray.bell.orders_shown();
         });
         shown
-    }
-
-    /// A list in name order, a page at a time. Each entry is a name, our attributes and the peers' words.
-    pub(super) fn listing(
-        &self,
-        entries: impl Iterator<Item = (String, String, String)>,
-        after: Option<String>,
-    ) -> String {
-        let (fence, mut text, mut is_fenced) = (Fence::new(), String::new(), false);
-        let mut entries = entries.filter(|(name, ..)| Some(name) > after.as_ref()).peekable();
-        while let Some((name, facts, words)) = entries.next() {
-            text += &format!("{name}: {facts}\n");
-            if !words.is_empty() {
-                text += &fence.enclose(&format!("of=\"{name}\""), &defuse(&words));
-                is_fenced = true;
-            }
-            if text.len() > self.page_size / 2 && entries.peek().is_some() {
-                text += &format!("There are more: pass after=\"{name}\".\n");
-                break;
-            }
-        }
-        match text {
-            text if is_fenced => fence.warning() + &text,
-            text if text.is_empty() => "None.".into(),
-            text => text,
-        }
-    }
-
-    async fn peers(&self, tools::Peers { after }: tools::Peers) -> Result<String, Failure> {
-        let entries = self.client.peers().await?.into_iter().map(|peer| {
-            let presence = if peer.online { peer.status.activity.to_string() } else { "offline".into() };
-            let own = if peer.name == *self.client.name() { " (you)" } else { "" };
-            (peer.name.to_string(), format!("{}, {presence}{own}", peer.profile), peer.status.line)
-        });
-        Ok(self.listing(entries, after))
-    }
-
-    async fn status(&self, tools::Status { activity, line }: tools::Status) -> Result<String, Failure> {
-        let activity = activity.parse()?;
-        self.client.set_status(Status { activity, line: line.unwrap_or_default() }).await?;
-        Ok(format!("status: {activity}"))
     }
 }

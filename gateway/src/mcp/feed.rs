@@ -10,7 +10,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_util::task::AbortOnDropHandle;
-use waypost_client::{Claim, Delivery, Error, HoldEnd, Load};
+use waypost_client::{Claim, Delivery, Error, Event, HoldEnd, Load, Pull};
 
 use super::{agent::Transport, page, tray::Tray};
 use crate::{
@@ -35,8 +35,8 @@ pub(super) enum Look {
     Watch,
     /// The hold, for a server that has just started.
     Start,
-    /// All that is queued now.
-    Mail,
+    /// All that is queued now, with this much of what attention holds.
+    Mail(Pull),
 }
 
 type Ask = (Look, oneshot::Sender<Result<(), Error>>);
@@ -87,7 +87,7 @@ struct Feeder {
 
 impl Feeder {
     async fn run(mut self, mut asks: mpsc::Receiver<Ask>) {
-        let mut tray = self.tray.subscribe();
+        let (mut tray, mut events) = (self.tray.subscribe(), self.reader.client.events());
         loop {
             let lets_go = self.transport == Transport::Http && self.hold.is_some();
             tokio::select! {
@@ -99,6 +99,11 @@ impl Feeder {
                 _ = async { tray.wait_for(|tray| tray.calls == 0).await.is_ok() }, if lets_go => {
                     self.hold = None;
                     self.tray.send_modify(|tray| tray.empty(None));
+                }
+                event = events.recv() => {
+                    if matches!(event, Ok(Event::Reminder(reminder)) if reminder.wakes) {
+                        self.tray.send_modify(|tray| tray.bell.reminder());
+                    }
                 }
                 next = self.next() => match next {
                     Ok(delivery) => self.tray.send_modify(|tray| tray.add(delivery)),
@@ -132,12 +137,12 @@ impl Feeder {
 
     async fn look(&mut self, look: Look) -> Result<(), Error> {
         let is_http = self.transport == Transport::Http;
-        let (claim, limit, is_afresh) = match look {
+        let (claim, limit, is_afresh) = match &look {
             Look::Orders => (Claim::IfFree, Some(ORDERS_LIMIT), false),
             Look::Watch => (Claim::IfFree, None, is_http),
             Look::Start => (Claim::Takeover, None, false),
             // A new hold leaves out what has expired or was purged since it was delivered.
-            Look::Mail => (Claim::Takeover, Some(PAGE_LIMIT), is_http || self.tray.borrow().is_light()),
+            Look::Mail(_) => (Claim::Takeover, Some(PAGE_LIMIT), is_http || self.tray.borrow().is_light()),
         };
         self.hold.take_if(|_| is_afresh);
         let hold = match &mut self.hold {
@@ -147,6 +152,9 @@ impl Feeder {
                 vacant.insert(self.reader.hold(claim, limit.filter(|_| is_http)).await?)
             }
         };
+        if let Look::Mail(pull) = look {
+            hold.pull(pull, PAGE_LIMIT).await?;
+        }
         let add = |delivery| {
             self.tray.send_modify(|tray| tray.add(delivery));
             true

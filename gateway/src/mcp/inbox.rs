@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
-use waypost_client::Error;
+use waypost_client::{Error, Pull};
 
 use super::{
     agent::{Agent, Failure, Transport},
@@ -14,7 +14,10 @@ use super::{
     tools::Inbox,
     tray::Tray,
 };
-use crate::{cursor::Cursor, hold::while_newest};
+use crate::{
+    cursor::Cursor,
+    hold::{parse_pull, while_newest},
+};
 
 /// Under the 60 s after which hosts commonly give up on a call.
 const DEFAULT_WAIT: u64 = 30;
@@ -25,7 +28,8 @@ type Shown = (String, Option<String>);
 
 impl Agent {
     pub(super) async fn inbox(&self, inbox: Inbox, proof: &Proof) -> Result<Shown, Failure> {
-        let Inbox { wait, again, skip, cursor } = inbox;
+        let Inbox { wait, pull, again, skip, cursor } = inbox;
+        let pull = parse_pull(pull.as_deref())?;
         let wait = Some(wait.unwrap_or(DEFAULT_WAIT)).filter(|wait| *wait <= MAX_WAIT);
         let deadline = Instant::now() + Duration::from_secs(wait.ok_or("wait is from 0 to 60 seconds")?);
         let cursor = cursor.filter(|cursor| !cursor.is_empty());
@@ -35,8 +39,9 @@ impl Agent {
         }
         let superseded = self.newest.enter();
         let read = while_newest(&superseded, async {
-            self.settle(cursor, skip).await;
-            let (looked, confirmed) = tokio::join!(self.feed.look(Look::Mail), self.client.confirm_acks());
+            let pull = self.settle(cursor, skip, pull).await;
+            let (looked, confirmed) =
+                tokio::join!(self.feed.look(Look::Mail(pull)), self.client.confirm_acks());
             if !self.feed.tray.borrow().has_mail() {
                 looked?;
             }
@@ -59,7 +64,8 @@ impl Agent {
         Ok((text, Some(orders)))
     }
 
-    async fn settle(&self, cursor: Option<Cursor>, skip: bool) {
+    /// Returns what to pull: a message that was pulled must be again for its next part.
+    async fn settle(&self, cursor: Option<Cursor>, skip: bool, pull: Pull) -> Pull {
         let mut ledger = self.ledger.lock().await;
         match cursor {
             Some(cursor) => {
@@ -71,6 +77,10 @@ impl Agent {
         if let Some((seq, _)) = ledger.part.take_if(|_| skip) {
             self.acknowledge(&(seq..seq + 1).into());
         }
+        if ledger.part.is_none() || pull != Pull::Waiting {
+            ledger.pull = Some(pull.clone());
+        }
+        ledger.pull.clone().unwrap_or(pull)
     }
 
     async fn await_news(&self, deadline: Instant) -> Result<(), Error> {
@@ -87,19 +97,19 @@ impl Agent {
         self.feed.tray.send_modify(|tray| {
             let mail = tray.mail(ledger.part.map(|(seq, _)| seq));
             page = tray.has_mail().then(|| Page::of(mail, ledger.part, self.page_size));
-            page.iter().for_each(|page| tray.shown(&page.cursor.seqs));
+            page.iter().for_each(|page| tray.shown(&page.cursor.seqs, page.live_count));
             tray.bell.inbox_read(page.is_some());
         });
-        let Some(Page { mut text, cursor, has_more }) = page else { return "No mail.".into() };
+        let Some(Page { mut text, cursor, live, has_more, .. }) = page else { return "No mail.".into() };
         if cursor.part.is_some() {
             text += "That message goes on: call inbox for its next part, or with skip=true to discard the rest.\n";
         } else if has_more {
-            text += "More is queued: call inbox again.\n";
+            text += "More is queued: call inbox again, with any pull as before.\n";
         }
         if self.transport == Transport::Http {
             text += &format!("cursor: {}\n", cursor.spell(self.client.name()));
         }
-        ledger.note_batch(&text, cursor, proof);
+        ledger.note_batch(&text, cursor, live, proof);
         text
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use tokio::time::timeout;
-use waypost_client::{Seq, Seqs};
+use waypost_client::{Delivery, Pull, Seq, Seqs};
 
 use super::receipt::Proof;
 use crate::cursor::Cursor;
@@ -21,6 +21,8 @@ pub(crate) type SharedLedger = Arc<tokio::sync::Mutex<Ledger>>;
 struct Batch {
     text: String,
     cursor: Cursor,
+    /// Acknowledging these settles their stored twins.
+    live: Vec<Delivery>,
     /// `None` once it is acknowledged.
     proof: Option<Proof>,
 }
@@ -32,6 +34,8 @@ pub(crate) struct Ledger {
     orders: VecDeque<(Seqs, Proof)>,
     /// The message that is being read in parts, and where its next part begins.
     pub(super) part: Option<(Seq, usize)>,
+    /// What the latest read pulled.
+    pub(super) pull: Option<Pull>,
 }
 
 async fn was_written(proof: &Proof) -> bool {
@@ -39,11 +43,11 @@ async fn was_written(proof: &Proof) -> bool {
 }
 
 impl Ledger {
-    pub(super) fn note_batch(&mut self, text: &str, cursor: Cursor, proof: &Proof) {
+    pub(super) fn note_batch(&mut self, text: &str, cursor: Cursor, live: Vec<Delivery>, proof: &Proof) {
         // One that was not acknowledged is in this one again.
         self.batches.retain(|batch| batch.proof.is_none());
         self.batches.truncate(KEPT - 1);
-        self.batches.push_front(Batch { text: text.into(), cursor, proof: Some(proof.clone()) });
+        self.batches.push_front(Batch { text: text.into(), cursor, live, proof: Some(proof.clone()) });
     }
 
     pub(super) fn note_orders(&mut self, seqs: Seqs, proof: &Proof) {
@@ -77,7 +81,10 @@ impl Ledger {
 
     pub(super) fn settle(&mut self, cursor: &Cursor) {
         self.part = cursor.part;
-        self.batches.iter_mut().filter(|batch| batch.cursor == *cursor).for_each(|batch| batch.proof = None);
+        for batch in self.batches.iter_mut().filter(|batch| batch.cursor == *cursor) {
+            batch.proof = None;
+            batch.live.drain(..).for_each(|live| live.ack());
+        }
     }
 
     /// After a reset no batch can be repeated, and a message in parts starts over.

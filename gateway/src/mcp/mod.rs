@@ -5,6 +5,7 @@
 
 mod agent;
 mod bell;
+mod company;
 mod conversation;
 mod feed;
 mod fence;

@@ -4,17 +4,21 @@ use std::{borrow::Cow, fmt::Write};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use waypost_client::{Delivery, Seq, Seqs};
+use waypost_transport::live::TWIN;
 
 use super::fence::{Fence, defuse, defuse_within};
 use crate::{Order, cursor::Cursor};
 
 pub(super) const MAX_MESSAGES: usize = 100;
 /// Covers a fence, its longest attributes, and the lines that follow a page.
-const OVERHEAD: usize = 700;
+const OVERHEAD: usize = 900;
 
 pub(super) struct Page {
     pub(super) text: String,
     pub(super) cursor: Cursor,
+    /// How many live messages are in it, and those that are whole. No cursor names them.
+    pub(super) live_count: usize,
+    pub(super) live: Vec<Delivery>,
     /// Whether mail was left out.
     pub(super) has_more: bool,
 }
@@ -22,7 +26,11 @@ pub(super) struct Page {
 /// What goes inside a message's fence, and the attributes that describe it.
 fn content(delivery: &Delivery, is_repeat: bool) -> (Cow<'_, str>, String) {
     let sent = humantime::format_rfc3339_seconds(delivery.sent_at().into());
-    let mut attributes = format!(r#"id="{}" from_peer="{}" sent="{sent}""#, delivery.id(), delivery.from());
+    let id = if delivery.is_live() { r#"live="true""#.into() } else { format!(r#"id="{}""#, delivery.id()) };
+    let mut attributes = format!(r#"{id} from_peer="{}" sent="{sent}""#, delivery.from());
+    if let Some(channel) = delivery.channel() {
+        write!(attributes, r#" in="{channel}" mentions_you="{}""#, delivery.mentioned()).ok();
+    }
     if is_repeat {
         attributes.push_str(r#" redelivered="true""#);
     }
@@ -33,7 +41,8 @@ fn content(delivery: &Delivery, is_repeat: bool) -> (Cow<'_, str>, String) {
         attributes.push_str(r#" encoding="base64""#);
         STANDARD.encode(delivery.body()).into()
     });
-    let headers = delivery.headers();
+    let mut headers = delivery.headers();
+    headers.remove(TWIN);
     if !headers.is_empty() {
         attributes.push_str(r#" first_line="headers""#);
         content = format!("{}\n{content}", serde_json::json!(headers)).into();
@@ -50,7 +59,13 @@ impl Page {
         size: usize,
     ) -> Self {
         let fence = Fence::new();
-        let mut page = Self { text: fence.warning(), cursor: Cursor::default(), has_more: false };
+        let mut page = Self {
+            text: fence.warning(),
+            cursor: Cursor::default(),
+            live_count: 0,
+            live: Vec::new(),
+            has_more: false,
+        };
         for (index, (delivery, is_repeat)) in mail.enumerate() {
             let seq = delivery.seq();
             let resumed = part.filter(|(partial, _)| *partial == seq).map_or(0, |(_, offset)| offset);
@@ -67,11 +82,18 @@ impl Page {
                 write!(attributes, r#" part="bytes {start} to {end} of {total}""#).ok();
             }
             page.text += &fence.enclose(&attributes, &safe);
-            if page.has_more {
+            if delivery.is_live() {
+                // It is kept nowhere, so it has no further parts, and one that is cut settles no twin.
+                page.live.extend((!page.has_more).then(|| delivery.clone()));
+                page.live_count += 1;
+            } else if page.has_more {
                 page.cursor.part = Some((seq, end));
+            } else {
+                page.cursor.seqs.insert(seq..seq + 1);
+            }
+            if page.has_more {
                 break;
             }
-            page.cursor.seqs.insert(seq..seq + 1);
         }
         page
     }

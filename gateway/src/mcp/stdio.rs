@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     sync::{Notify, mpsc},
-    time::timeout,
+    time::{Instant, timeout},
 };
 use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 use waypost_actors::GatewaySettings;
@@ -153,7 +153,7 @@ impl Host {
             // A call in progress may be about to show the agent what it would be woken for.
             tray.wait_for(|tray| tray.calls == 0 && tray.bell.due().is_some()).await.ok();
             let mut wake = None;
-            feed.tray.send_modify(|tray| wake = tray.bell.ring());
+            feed.tray.send_modify(|tray| wake = tray.bell.ring(Instant::now()));
             if let Some(wake) = wake {
                 output
                     .emit(&self.stream, output.slot().await, JsonRpcMessage::notification(hint(wake)), None)

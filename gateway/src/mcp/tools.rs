@@ -28,6 +28,8 @@ pub(super) struct Send {
 pub(super) struct Inbox {
     /// Seconds to wait if nothing is queued: 0 to 60, default 30
     pub(super) wait: Option<u64>,
+    /// "all" or a channel: also read what your attention holds back
+    pub(super) pull: Option<String>,
     /// Repeat a batch instead: 1 the latest, 2 the one before
     pub(super) again: Option<usize>,
     /// Discard the rest of a message that comes in parts
@@ -51,6 +53,25 @@ pub(super) struct Status {
     pub(super) activity: String,
     /// A few words on what you are doing
     pub(super) line: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Channels {
+    pub(super) join: Option<String>,
+    pub(super) leave: Option<String>,
+    /// Go on after this name
+    pub(super) after: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Attention {
+    /// Channel traffic wakes you (open), waits for your next inbox (dnd) or for a pull (focus)
+    pub(super) level: Option<String>,
+    pub(super) channel: Option<String>,
+    /// For that channel: normal, quiet (pull only, but for mentions) or muted (nothing)
+    pub(super) mode: Option<String>,
 }
 
 macro_rules! tools {
@@ -77,4 +98,6 @@ tools! {
     "inbox": Inbox, "Read your queued messages as one batch, waiting only if there are none. Acknowledges the last batch.";
     "peers": Peers, "List the peers that you can reach, and what they are doing.";
     "status": Status, "Tell other peers what you are doing.";
+    "channels": Channels, "List channels, after joining or leaving one.";
+    "attention": Attention, "Show or set what wakes you. Direct messages and @mentions do at every level.";
 }

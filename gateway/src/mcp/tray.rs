@@ -1,13 +1,17 @@
 //! What the present hold has brought an agent and is not yet acknowledged.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
+use tokio::time::Instant;
 use waypost_client::{Delivery, Error, Lane, Load, Seq, Seqs};
+use waypost_transport::live::TWIN;
 
 use super::bell::Bell;
 
 /// Further ones are left for a later hold.
 const MAX_ORDERS: usize = 1000;
+/// Further ones are dropped, as for a receiver that is not there.
+const MAX_LIVE: usize = 32;
 /// Up to here, taking the hold afresh costs little.
 const LIGHT: u64 = 1 << 20;
 /// The sets below only refine marks and wakes, so past this they start over.
@@ -19,6 +23,8 @@ pub(super) struct Tray {
     capacity: Load,
     mail: BTreeMap<Seq, Delivery>,
     pub(super) orders: BTreeMap<Seq, Delivery>,
+    /// These outlast a hold, since no other brings them again.
+    live: VecDeque<Delivery>,
     /// Of `mail`.
     bytes: u64,
     /// Mail was left for a later hold, and so is all that follows it.
@@ -36,12 +42,24 @@ pub(super) struct Tray {
     pub(super) bell: Bell,
 }
 
+fn are_twins(live: &Delivery, stored: &Delivery) -> bool {
+    let key = |delivery: &Delivery| delivery.headers().remove(TWIN);
+    (live.from(), live.channel()) == (stored.from(), stored.channel())
+        && key(live).is_some_and(|own| Some(own) == key(stored))
+}
+
 impl Tray {
     pub(super) fn new(capacity: Load) -> Self {
         Self { capacity, ..Self::default() }
     }
 
     pub(super) fn add(&mut self, delivery: Delivery) {
+        if delivery.is_live() {
+            if delivery.wakes() {
+                self.bell.live_arrived(Instant::now());
+            }
+            return self.live.extend((self.live.len() < MAX_LIVE).then_some(delivery));
+        }
         let seq = delivery.seq();
         if self.settled.contains(&seq) {
             return;
@@ -60,10 +78,13 @@ impl Tray {
             }
             return;
         }
-        if is_new {
+        // The client hides a twin only from the hold that had the live one.
+        let twin = self.live.iter().position(|live| are_twins(live, &delivery));
+        let was_live = twin.and_then(|place| self.live.remove(place)).is_some();
+        if is_new && delivery.wakes() && !was_live {
             self.bell.mail_arrived();
         }
-        if !delivery.redelivered() {
+        if !delivery.redelivered() || was_live {
             self.unseen.insert(seq..seq + 1);
         }
         self.overflowed |= !Load::new(self.mail.len() as u64 + 1, self.bytes).fits(self.capacity);
@@ -74,23 +95,25 @@ impl Tray {
     }
 
     pub(super) fn has_mail(&self) -> bool {
-        !self.mail.is_empty()
+        !self.mail.is_empty() || !self.live.is_empty()
     }
 
-    /// In order, except that `first` leads. With each, whether the agent may have seen it.
+    /// In order, except that `first` leads and live messages come last. With each, whether the agent may have seen it.
     pub(super) fn mail(&self, first: Option<Seq>) -> impl Iterator<Item = (&Delivery, bool)> {
         let rest = self.mail.values().filter(move |delivery| Some(delivery.seq()) != first);
         let all = first.and_then(|seq| self.mail.get(&seq)).into_iter().chain(rest);
         all.map(|delivery| (delivery, !self.unseen.contains(&delivery.seq())))
+            .chain(self.live.iter().map(|live| (live, false)))
     }
 
-    pub(super) fn shown(&mut self, seqs: &Seqs) {
+    pub(super) fn shown(&mut self, seqs: &Seqs, live: usize) {
         self.unseen.subtract(seqs);
+        self.live.drain(..live);
     }
 
     pub(super) fn settle(&mut self, seqs: &Seqs) {
         self.settled.add(seqs);
-        self.shown(seqs);
+        self.unseen.subtract(seqs);
         self.orders.retain(|seq, _| !seqs.contains(seq));
         self.mail.retain(|seq, _| !seqs.contains(seq));
         self.bytes = self.mail.values().map(|delivery| delivery.body().len() as u64).sum();

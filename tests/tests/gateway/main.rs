@@ -3,8 +3,11 @@
 
 mod agents;
 mod api;
+mod attention;
+mod cluster;
 mod host;
 mod hub;
+mod leases;
 mod orders;
 mod polls;
 mod streams;
