@@ -51,8 +51,7 @@ pub async fn measure_relay(
             .buffered(CONNECTING_AT_ONCE)
             .try_collect()
             .await?;
-        measure(workload, RelaySender { client, to: addresses, unconfirmed: VecDeque::new() }, recipients)
-            .await
+        measure(workload, RelaySender::new(client, addresses), recipients).await
     }
     .await;
     // Also after a failure, or the relay would count these receivers as live for the next run.
@@ -71,10 +70,16 @@ async fn gather(administrator: &Client, members: &[Name]) -> Result<Name> {
     Ok(channel)
 }
 
-struct RelaySender {
+pub(super) struct RelaySender {
     client: Client,
     to: Vec<Name>,
     unconfirmed: VecDeque<Pending>,
+}
+
+impl RelaySender {
+    pub(super) fn new(client: Client, to: Vec<Name>) -> Self {
+        Self { client, to, unconfirmed: VecDeque::new() }
+    }
 }
 
 impl Sender for RelaySender {

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use hdrhistogram::Histogram;
+use waypost_client::Seqs;
 
 use super::{Workload, body::Label};
 
@@ -27,6 +28,8 @@ pub struct Tally {
     size: usize,
     recipients: u64,
     due: u64,
+    /// For a queue: the messages that have arrived, and how many there are once the last has.
+    unordered: Option<(Seqs, Option<u64>)>,
     pub(super) count: u64,
     pub(super) complete: bool,
     /// Nanoseconds from send to receipt.
@@ -40,6 +43,7 @@ impl Tally {
             size: workload.size,
             recipients: workload.addresses() as u64,
             due: (recipient % workload.addresses()) as u64,
+            unordered: workload.crew.map(|_| Default::default()),
             count: 0,
             complete: false,
             latency: Histogram::new(2).expect("two digits is a valid precision"),
@@ -51,15 +55,18 @@ impl Tally {
     pub fn record(&mut self, body: &[u8]) -> Result<(), Fault> {
         let label = Label::read(body).filter(|_| body.len() == self.size);
         let Label { number, last, sent } = label.ok_or(Fault::WrongSize(body.len()))?;
-        if number < self.due || self.complete {
-            return Err(Fault::Surplus(number));
-        }
-        if number > self.due {
-            return Err(Fault::Missing(self.due));
-        }
-        self.due += self.recipients;
         self.count += 1;
-        self.complete = last;
+        match &mut self.unordered {
+            Some((seen, _)) if seen.contains(&number) => return Err(Fault::Surplus(number)),
+            Some((seen, total)) => {
+                seen.insert(number..number + 1);
+                *total = total.or(last.then_some(number + 1));
+                self.complete = *total == Some(self.count);
+            }
+            None if number < self.due || self.complete => return Err(Fault::Surplus(number)),
+            None if number > self.due => return Err(Fault::Missing(self.due)),
+            None => (self.due, self.complete) = (self.due + self.recipients, last),
+        }
         if sent != 0 {
             self.latency += (self.start.elapsed().as_nanos() as u64).saturating_sub(sent);
         }

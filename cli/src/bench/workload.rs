@@ -4,7 +4,7 @@ use std::{num::NonZeroUsize, time::Duration};
 
 use anyhow::{Result, ensure};
 
-use super::body::Label;
+use super::{Crew, body::Label};
 
 /// How long a run sends for.
 #[derive(Debug, Clone, Copy)]
@@ -30,6 +30,8 @@ pub struct Workload {
     pub backlog: bool,
     /// Whether each message goes to every recipient, and counts once for each.
     pub channel: bool,
+    /// The workers, if the one recipient is a queue. Its messages may then arrive in any order.
+    pub crew: Option<Crew>,
 }
 
 impl Workload {
@@ -44,6 +46,7 @@ impl Workload {
             length,
             backlog: false,
             channel: false,
+            crew: None,
         }
     }
 

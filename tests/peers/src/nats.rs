@@ -4,6 +4,8 @@
 //! The stream keeps acknowledged messages. That spares NATS the work of deleting, which the others
 //! do, and allows cumulative acknowledgements, which a work queue does not.
 
+mod queue;
+
 use std::{net::SocketAddr, path::Path, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -77,12 +79,16 @@ pub(crate) async fn run(
     };
     let stream = jetstream::new(client.clone()).create_stream(config).await?;
     let subjects: Vec<Subject> = (0..workload.addresses()).map(|n| format!("to.{n}").into()).collect();
+    let replies = client.subscribe("reply.>").await?;
+    let publisher = Publisher { client, replies, subjects: subjects.clone(), publishing, batches: 0 };
+    if let Some(crew) = workload.crew {
+        return measure(workload, publisher, vec![queue::start(crew, workload.size, address, &stream).await?]).await;
+    }
     let mut recipients = Vec::new();
     for (number, subject) in (0..workload.recipients.get()).zip(subjects.iter().cycle()) {
         recipients.push(Consumer::open(connect(address).await?, &stream, subject, number).await?);
     }
-    let replies = client.subscribe("reply.>").await?;
-    measure(workload, Publisher { client, replies, subjects, publishing, batches: 0 }, recipients).await
+    measure(workload, publisher, recipients).await
 }
 
 async fn connect(address: SocketAddr) -> Result<Client> {

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use tokio::process::Command;
-use waypost::bench::{Measurement, Workload, measure_relay};
+use waypost::bench::{Measurement, Workload, measure_queue, measure_relay};
 use waypost_client::{Credentials, Options};
 
 use crate::{
@@ -65,7 +65,10 @@ impl Mode {
             Self::Waypost => {
                 let server = start_waypost(data.path()).await?;
                 let credentials = Credentials::load(data.path().join(HOME))?;
-                (server, measure_relay(workload, credentials, Options::default()).await)
+                match workload.crew {
+                    Some(crew) => (server, measure_queue(workload, crew, credentials).await),
+                    None => (server, measure_relay(workload, credentials, Options::default()).await),
+                }
             }
             Self::Nats(publishing) => {
                 let (server, address) = nats::start(data.path()).await?;

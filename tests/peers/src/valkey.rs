@@ -1,6 +1,8 @@
 //! Valkey streams: a stream and a consumer group for each recipient, and pipelines throughout.
 //! For a channel, all groups read one stream, which is never trimmed.
 
+mod queue;
+
 use std::{collections::VecDeque, net::SocketAddr, path::Path};
 
 use anyhow::{Context, Result, ensure};
@@ -63,7 +65,12 @@ pub(crate) async fn run(workload: Workload, address: SocketAddr, adding: Adding)
         recipients.push(Reader { connection, key, group, trims, acks: Acks::new() });
     }
     groups.exec_async(&mut connection).await?;
-    measure(workload, Writer { connection, keys, adding, unconfirmed: VecDeque::new() }, recipients).await
+    let writer = Writer { connection, keys, adding, unconfirmed: VecDeque::new() };
+    if let Some(crew) = workload.crew {
+        let shift = queue::start(crew, workload.size, address, &writer.keys[0]).await?;
+        return measure(workload, writer, vec![shift]).await;
+    }
+    measure(workload, writer, recipients).await
 }
 
 async fn connect(address: SocketAddr) -> Result<MultiplexedConnection> {
