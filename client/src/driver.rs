@@ -307,6 +307,9 @@ impl<'a> Session<'a> {
             RelayFrame::Reminder(turn, reminder) => {
                 receiving.lock().with_hold(turn, |_| drop(self.shared.events.send(Event::Reminder(reminder))))
             }
+            RelayFrame::Withdrawn(turn, seqs) => {
+                receiving.lock().with_hold(turn, |hold| hold.withdrawn(&seqs))
+            }
             RelayFrame::Acked => {
                 receiving.lock().acks.confirm_oldest();
                 progress.notify_waiters();

@@ -241,6 +241,8 @@ pub enum RelayFrame {
     Reminder(Turn, Reminder),
     /// A new certificate for the client's key, as PEM, to use from now on.
     Certificate(String),
+    /// These were delivered, and have since expired or been taken out of the outbox by someone else.
+    Withdrawn(Turn, Seqs),
 }
 
 impl RelayFrame {

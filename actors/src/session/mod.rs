@@ -23,7 +23,7 @@ use waypost_transport::{
     Lane, Load, Name, Seqs, Timestamp,
     budget::{Budget, Permit},
     ending::{Ending, Hangup},
-    frame::{Incarnation, RelayFrame, Run, Turn, Welcome, max_payload},
+    frame::{Incarnation, MAX_RANGES, RelayFrame, Run, Turn, Welcome, max_payload},
     message,
     quic::{DATA_IN_FLIGHT, Link},
 };
@@ -162,6 +162,17 @@ impl Session {
         self.window.iter_mut().chain(&mut self.replies).find(|window| window.turn == turn)
     }
 
+    /// What still holds a slot was not acknowledged here, so its receiver is told not to bother with it.
+    fn free(&mut self, turn: Turn, seqs: &Seqs, permit: Permit) {
+        let Some(window) = self.window_of(turn) else { return };
+        let (mut withdrawn, mut permit) = (window.held_among(seqs), Some(permit));
+        window.free(seqs);
+        while !withdrawn.is_empty() {
+            let frame = RelayFrame::Withdrawn(turn, withdrawn.take_ranges(MAX_RANGES));
+            self.link.control.outlet.push(&frame, Bytes::new(), permit.take_if(|_| withdrawn.is_empty()));
+        }
+    }
+
     fn close_window(&mut self, turn: Turn) {
         self.replies.take_if(|window| window.turn == turn);
         if self.window.take_if(|window| window.turn == turn).is_some() {
@@ -261,9 +272,7 @@ impl Behavior for Session {
                     self.deliver(turn, run, payload, permit);
                 }
             }
-            ToSession::Freed(turn, seqs) => {
-                self.window_of(turn).into_iter().for_each(|window| window.free(&seqs))
-            }
+            ToSession::Freed(turn, seqs) => self.free(turn, &seqs, permit),
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The ack window: what is delivered and not yet acknowledged. It holds places and sizes, no bodies.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, ops::Range, sync::Arc};
 
 use waypost_transport::{
     Load, Seq, Seqs,
@@ -15,6 +15,14 @@ struct Unacknowledged {
     messages: VecDeque<(Seq, u32)>,
     /// Covers exactly `messages`.
     permit: Option<Permit>,
+}
+
+impl Unacknowledged {
+    /// Where these messages stand.
+    fn find(&self, seqs: &Range<Seq>) -> Range<usize> {
+        let index = |bound| self.messages.partition_point(|(seq, _)| *seq < bound);
+        index(seqs.start)..index(seqs.end)
+    }
 }
 
 pub(super) struct Window {
@@ -49,19 +57,26 @@ impl Window {
         self.lanes.iter().filter_map(|lane| lane.messages.front()).map(|(seq, _)| *seq).min()
     }
 
+    /// Cuts each range of `seqs` to the stretch that holds slots.
+    pub(super) fn held_among(&self, seqs: &Seqs) -> Seqs {
+        let stretch = |lane: &Unacknowledged, seqs| {
+            let mut held = lane.messages.range(lane.find(seqs)).map(|(seq, _)| *seq);
+            held.next().map(|first| first..held.next_back().unwrap_or(first) + 1)
+        };
+        self.lanes.iter().flat_map(|lane| seqs.iter().filter_map(move |seqs| stretch(lane, seqs))).collect()
+    }
+
     /// Frees the slots of these messages. Any that hold none are ignored, so a late or repeated
     /// acknowledgement frees nobody else's.
     pub(super) fn free(&mut self, seqs: &Seqs) {
-        for Unacknowledged { messages, permit } in &mut self.lanes {
+        for lane in &mut self.lanes {
             let mut freed = Load::ZERO;
-            for range in seqs.iter() {
-                let [start, end] =
-                    [range.start, range.end].map(|bound| messages.partition_point(|(seq, _)| *seq < bound));
-                messages.drain(start..end).for_each(|(_, size)| freed += Load::one(size as usize));
+            for seqs in seqs.iter() {
+                lane.messages.drain(lane.find(seqs)).for_each(|(_, size)| freed += Load::one(size as usize));
             }
-            drop(permit.as_mut().map(|permit| permit.split(freed)));
-            if messages.is_empty() {
-                messages.shrink_to(64);
+            drop(lane.permit.as_mut().map(|permit| permit.split(freed)));
+            if lane.messages.is_empty() {
+                lane.messages.shrink_to(64);
             }
         }
     }

@@ -4,18 +4,18 @@
 //! receive and acknowledge them. A run in which a message is lost, repeated or out of order fails.
 
 mod body;
-mod queue;
-mod crew;
 mod command;
+mod crew;
 mod harness;
+mod queue;
 mod relay;
 mod tally;
 mod workload;
 
 pub use body::Burst;
 pub use command::{Args, run};
-pub use harness::{Measurement, Recipient, Sender, measure};
 pub use crew::{Crew, Shift, Worker};
+pub use harness::{Measurement, Recipient, Sender, measure};
 pub use queue::measure_queue;
 pub use relay::measure_relay;
 pub use tally::{Fault, Tally};

@@ -20,7 +20,19 @@ use super::http::Http;
 
 const PREFIX: &str = "WAYPOST_";
 /// Variables that are read elsewhere.
-const NOT_SETTINGS: [&str; 6] = ["home", "log", "log_format", "config", "join", "token"];
+const NOT_SETTINGS: [&str; 11] = [
+    "home",
+    "log",
+    "log_format",
+    "config",
+    "join",
+    "token",
+    "poll__wait",
+    "poll__interval",
+    "job_id",
+    "job_from",
+    "job_attempt",
+];
 
 /// The settings that are also flags. Their variables are read along with the flags.
 #[derive(clap::Args, Default, Deserialize)]

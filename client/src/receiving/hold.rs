@@ -23,7 +23,14 @@ use super::{
 use crate::{Claim, Error, HoldEnd, Lane, Load, Seq, Seqs, client::Shared};
 
 /// Past this many gaps the lowest places are forgotten, at the risk of one more redelivery.
-const MAX_SEEN_RANGES: usize = 1 << 16;
+const MAX_GAPS: usize = 1 << 16;
+
+fn remember(places: &mut Seqs, more: std::ops::Range<Seq>) {
+    places.insert(more);
+    if places.len() > MAX_GAPS {
+        places.take_ranges(1);
+    }
+}
 
 /// With this many live messages unread, further ones are dropped.
 const MAX_LIVE: usize = 1024;
@@ -64,6 +71,8 @@ pub(crate) struct Hold {
     alarm: Alarm,
     /// These have arrived before, and are dropped when a reconnect brings them again. Delays leave gaps.
     seen: Seqs,
+    /// These have left the outbox since they were sent here, and are not yielded.
+    withdrawn: Seqs,
     /// Messages that the present connection has brought.
     received: u64,
     /// What is left of the limit. The relay counts afresh on each connection.
@@ -88,6 +97,7 @@ impl Hold {
             retries: Default::default(),
             alarm: Alarm::default(),
             seen: Seqs::default(),
+            withdrawn: Seqs::default(),
             received: 0,
             allowance: limit,
             probe: Probe::None,
@@ -133,10 +143,7 @@ impl Hold {
         let (lane, end) = (run.lane as usize, run.first.saturating_add(run.count.into()));
         let seq = self.seen.get(&run.first).map_or(run.first, |seen| seen.end);
         if seq < end && self.ended.is_none() {
-            self.seen.insert(seq..end);
-            if self.seen.len() > MAX_SEEN_RANGES {
-                self.seen.take_ranges(1);
-            }
+            remember(&mut self.seen, seq..end);
             let offset = prefix(&payload, Load::new(seq - run.first, u64::MAX)).bytes as usize;
             let arrived = Arc::new(Arrived { shared: shared.clone(), run, payload });
             self.unread[lane].push_back(Unread { arrived, seq, offset, _permit: Some(permit) });
@@ -155,6 +162,20 @@ impl Hold {
                 _permit: None,
             });
         }
+    }
+
+    /// Under a limit they are yielded all the same, since the relay has counted them against it.
+    pub(crate) fn withdrawn(&mut self, seqs: &Seqs) {
+        if self.request.limit != u64::MAX {
+            return;
+        }
+        seqs.iter().for_each(|seqs| remember(&mut self.withdrawn, seqs.clone()));
+        let is_wanted = |Unread { arrived, seq, .. }: &Unread| {
+            self.withdrawn.get(seq).is_none_or(|gone| gone.end - arrived.run.first < arrived.run.count.into())
+        };
+        self.unread.iter_mut().for_each(|lane| lane.retain(is_wanted));
+        self.retries.iter_mut().for_each(|lane| lane.retain(|(_, delivery)| !seqs.contains(&delivery.seq)));
+        self.wake();
     }
 
     pub(crate) fn drained(&mut self, delivered: u64) {
@@ -217,7 +238,12 @@ impl Hold {
 
     /// The next message that has arrived, control messages first.
     pub(super) fn take(&mut self) -> Option<Delivery> {
-        Lane::BOTH.into_iter().find_map(|lane| self.take_from(lane as usize))
+        loop {
+            let delivery = Lane::BOTH.into_iter().find_map(|lane| self.take_from(lane as usize))?;
+            if self.withdrawn.is_empty() || !self.withdrawn.contains(&delivery.seq) {
+                return Some(delivery);
+            }
+        }
     }
 
     fn take_from(&mut self, lane: usize) -> Option<Delivery> {

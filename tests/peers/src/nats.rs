@@ -82,7 +82,12 @@ pub(crate) async fn run(
     let replies = client.subscribe("reply.>").await?;
     let publisher = Publisher { client, replies, subjects: subjects.clone(), publishing, batches: 0 };
     if let Some(crew) = workload.crew {
-        return measure(workload, publisher, vec![queue::start(crew, workload.size, address, &stream).await?]).await;
+        return measure(
+            workload,
+            publisher,
+            vec![queue::start(crew, workload.size, address, &stream).await?],
+        )
+        .await;
     }
     let mut recipients = Vec::new();
     for (number, subject) in (0..workload.recipients.get()).zip(subjects.iter().cycle()) {

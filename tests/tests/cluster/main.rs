@@ -10,6 +10,7 @@ mod failover;
 mod faults;
 mod growth;
 mod inspection;
+mod queue;
 mod requests;
 mod sealed;
 mod upkeep;

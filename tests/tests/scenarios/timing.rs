@@ -102,6 +102,21 @@ async fn expiry_in_flight_frees_the_window_and_the_late_acknowledgement_is_harml
 }
 
 #[tokio::test]
+async fn what_leaves_the_outbox_while_it_waits_in_the_client_is_not_yielded() {
+    let relay = Relay::start().await;
+    let (alice, bob) = (relay.peer("alice").await, relay.peer("bob").await);
+    let ids = store(&alice, bob.name(), 0..4, 8).await;
+    let mut receiver = bob.receive().await.unwrap();
+    let doomed = store_one(&alice, bob.name(), Message::new(&body(4, 8)).ttl(MOMENT)).await;
+    store(&alice, bob.name(), 5..6, 8).await;
+    assert_eq!(alice.cancel(&ids[1]).await, Ok(true));
+    assert_eq!(alice.receipt(&doomed).await, Ok(Receipt::Expired));
+    // The reply follows the word of both.
+    bob.blocks(bob.name()).await.unwrap();
+    assert_eq!(numbers(&ready(&mut receiver).await), [0, 2, 3, 5]);
+}
+
+#[tokio::test]
 async fn a_long_backlog_expires_after_a_restart_though_its_outbox_never_runs() {
     let mut relay = Relay::start().await;
     let (alice, bob) = (relay.peer("alice").await, relay.peer("bob").await);

@@ -28,7 +28,12 @@ pub(super) struct Puller {
     asked: usize,
 }
 
-pub(super) async fn start(crew: Crew, size: usize, address: SocketAddr, stream: &Stream) -> Result<Shift<Puller>> {
+pub(super) async fn start(
+    crew: Crew,
+    size: usize,
+    address: SocketAddr,
+    stream: &Stream,
+) -> Result<Shift<Puller>> {
     let config = pull::Config {
         durable_name: Some("workers".into()),
         ack_policy: AckPolicy::Explicit,

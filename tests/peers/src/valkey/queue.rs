@@ -21,7 +21,12 @@ pub(super) struct Consumer {
     done: Vec<String>,
 }
 
-pub(super) async fn start(crew: Crew, size: usize, address: SocketAddr, key: &str) -> Result<Shift<Consumer>> {
+pub(super) async fn start(
+    crew: Crew,
+    size: usize,
+    address: SocketAddr,
+    key: &str,
+) -> Result<Shift<Consumer>> {
     let mut hired = 0;
     let hire = async || {
         hired += 1;
