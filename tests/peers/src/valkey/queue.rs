@@ -6,8 +6,10 @@ use anyhow::{Context, Result};
 use redis::{Value, aio::MultiplexedConnection};
 use waypost::bench::{Crew, Shift, Worker};
 
-use super::{Entry, GROUP, connect};
+use super::{Entry, connect};
 
+/// That of the first recipient, which the queue is.
+const GROUP: usize = 0;
 /// Far more than the harness lets wait. Trimming to it is cheaper than deleting each job.
 const KEPT: usize = 100_000;
 const READS_PER_TRIM: u64 = 64;
