@@ -122,9 +122,11 @@ impl Round<'_> {
         mut bodies: Bytes,
     ) -> Result<Vec<Option<Progress>>, Unavailable> {
         let bytes = bodies.len();
-        let part =
-            |(piece, length)| Part { piece, mentioned: false, body: Body::from(bodies.split_to(length)) };
-        let parts: Arc<[Part]> = pieces.into_iter().map(part).collect();
+        let part = |(piece, length): (Piece, usize)| {
+            let blockable = !self.site.is_operator(&piece.from)?;
+            Ok(Part { piece, mentioned: false, blockable, body: bodies.split_to(length).into() })
+        };
+        let parts: Arc<[Part]> = pieces.into_iter().map(part).collect::<Result<_, Unavailable>>()?;
         let mentioned = mentioned(&parts, &party);
         let mut answers = Vec::new();
         for (member, cursor) in &party {
@@ -203,7 +205,7 @@ fn split(parts: &[Part], mentions: &Seqs) -> Arc<[Part]> {
         stretches.sort_by_key(|(seqs, _)| seqs.start);
         for (seqs, mentioned) in stretches {
             let body = Body::from(rest.split_to(length_of(&rest, seqs.end - seqs.start)));
-            all.push(Part { piece: Piece { seqs, ..part.piece.clone() }, mentioned, body });
+            all.push(Part { piece: Piece { seqs, ..part.piece.clone() }, mentioned, body, ..*part });
         }
     }
     all.into()

@@ -37,6 +37,8 @@ pub(crate) enum Feeding {
 pub(crate) struct Part {
     pub(crate) piece: Piece,
     pub(crate) mentioned: bool,
+    /// Whether a block applies to its author.
+    pub(crate) blockable: bool,
     pub(crate) body: Body,
 }
 
@@ -53,7 +55,7 @@ impl Part {
         let [start, end] =
             [seqs.start, seqs.end].map(|seq| length_of(self.body.bytes(), seq - self.piece.seqs.start));
         let body = self.body.bytes().slice(start..end).into();
-        Self { piece: Piece { seqs, ..self.piece.clone() }, mentioned: self.mentioned, body }
+        Self { piece: Piece { seqs, ..self.piece.clone() }, body, ..*self }
     }
 }
 
@@ -114,7 +116,7 @@ fn take_in(
     for part in parts.iter().filter(|part| part.piece.seqs.end > start) {
         let mut part = part.cut(part.piece.seqs.start.max(start)..part.piece.seqs.end);
         let is_own = part.piece.from == desk.name;
-        let blockable = !is_own && !desk.site.is_operator(&part.piece.from)?;
+        let blockable = !is_own && part.blockable;
         let wanted =
             !(is_own || mode == ChannelMode::Muted || (blockable && desk.blocks(&part.piece.from)?));
         let mut fed = Fed::default();

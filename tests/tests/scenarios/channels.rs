@@ -8,6 +8,7 @@ use waypost_client::{
     Action, Client, DeadLetter, Denial, Error, Flow, Grant, Lane, Load, Message, Name, Outcome, PeerEdit,
     Profile, Reason, Receipt, Refusal, Role, Seq,
 };
+use waypost_storage::disk::{Access, Disk};
 use waypost_tests::{
     Oracle, Relay, copied, heard, in_the_end, name, numbers, queue, ready, say, spread, store, stored, until,
 };
@@ -304,4 +305,24 @@ async fn a_delay_and_a_time_to_live_run_in_each_members_outbox() {
     assert_eq!(in_the_end("expiry", admin.receipt(&"bob:2".parse().unwrap())).await, Ok(Receipt::Expired));
     assert_eq!(heard(&mut bob.receive().await.unwrap()).await, ["now"]);
     assert_eq!(admin.outboxes_with_dead().await, Ok(vec![name("bob")]));
+}
+
+#[tokio::test]
+async fn a_message_that_is_damaged_in_the_channel_is_missed_and_those_after_it_flow() {
+    let mut relay = Relay::start().await;
+    let bob = relay.peer("bob").await;
+    let ops = relay.channel_of(&[&bob]).await;
+    let flow = |flow| PeerEdit { flow: Some(flow), ..PeerEdit::default() };
+    relay.admin.edit_peer(&ops, flow(Flow::Held)).await.unwrap();
+    for text in ["before", "soon to be damaged", "after"] {
+        relay.admin.send(&ops, text).await.await.into_result().unwrap();
+    }
+    relay.stop().await;
+    let (file, offset) = crate::durability::find(&relay.disk, b"soon to be damaged");
+    relay.disk.open(&file, Access::Write).unwrap().write_at(b"!", offset).unwrap();
+    relay.restart().await.unwrap();
+    relay.admin.edit_peer(&ops, flow(Flow::Open)).await.unwrap();
+    say(&relay.admin, &ops, &["last"]).await;
+    assert_eq!(heard(&mut bob.receive().await.unwrap()).await, ["before", "after", "last"]);
+    assert_eq!(missed(&bob).await.as_slice(), std::slice::from_ref(&(2..3)));
 }

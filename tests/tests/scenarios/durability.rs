@@ -22,7 +22,7 @@ fn contents(disk: &MemoryDisk, file: &str) -> Vec<u8> {
 }
 
 /// The log file that holds these bytes, and where.
-fn find(disk: &MemoryDisk, wanted: &[u8]) -> (String, u64) {
+pub(crate) fn find(disk: &MemoryDisk, wanted: &[u8]) -> (String, u64) {
     let search = |file: String| {
         let offset = contents(disk, &file).windows(wanted.len()).position(|bytes| bytes == wanted)?;
         Some((file, offset as u64))

@@ -91,7 +91,7 @@ impl Forwarder {
                 parties[GroupId::of(&member).index() - 1].push((member, membership.since));
             }
         }
-        self.routes.iter_mut().zip(parties).for_each(|(route, party)| route.cursors.enrol(party));
+        self.routes.iter_mut().zip(parties).for_each(|(route, party)| route.enrol(party));
         // A dismissal under way changes the channel's revision, and so has this look taken again.
         if let Some(permit) = self.dismissing.try_take(ONE).filter(|_| !former.is_empty()) {
             desk.submit(OutboxCommand::Channel(ChannelCommand::Leave(former)), None, Sequel::Nothing, permit);

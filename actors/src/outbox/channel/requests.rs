@@ -53,7 +53,7 @@ impl Forwarder {
     fn serve(&mut self, desk: &mut Desk, line: &Line, request: ChannelRequest) -> Result<Served, Error> {
         let (rights, joined) = (line.rights(), is_member(desk, &line.name)?);
         let may_see = joined || rights.may_read(&desk.name) || rights.may_inspect();
-        let is_own = |names: &[Name]| names.iter().all(|name| *name == line.name);
+        let is_own = |names: &[Name]| names == std::slice::from_ref(&line.name);
         let propose = |command| Served::Propose(OutboxCommand::Channel(command));
         Ok(match request {
             ChannelRequest::Info if may_see => {

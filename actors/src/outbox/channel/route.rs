@@ -13,7 +13,7 @@ use super::{
     cursors::{Cursors, Track},
     journey::{Journey, Landing},
 };
-use crate::outbox::desk::Desk;
+use crate::{fanout::Party, outbox::desk::Desk};
 
 /// What the copies of one step come to, for all its members together.
 const STEP_BYTES: u64 = 4 << 20;
@@ -44,6 +44,12 @@ impl Route {
             watch: None,
             memory,
         }
+    }
+
+    /// Replaces the members. Room is no longer awaited at any that has gone.
+    pub(super) fn enrol(&mut self, members: Party) {
+        self.cursors.enrol(members);
+        self.watch = None;
     }
 
     pub(super) fn is_travelling(&self) -> bool {
