@@ -207,6 +207,7 @@ async fn answer(
             let seen = seen.collect::<Result<_, _>>()?;
             Ok(Ok(Response::Peers(with_presence(site, seen).await, next)))
         }
+        Info(name) if name.kind() == Kind::Reply => Ok(Err(Denial::NotAPeer(name))),
         Info(name) => {
             let found = site.peer(&name)?.map(|(peer, policy)| describe(site, line, name, peer, &policy));
             let found = found.transpose()?.flatten().into_iter().collect();

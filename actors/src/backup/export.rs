@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{mpsc, oneshot},
-    time::timeout,
+    time::{sleep, timeout},
 };
 use waypost_storage::{
     state::Proposal,
@@ -42,6 +42,7 @@ use crate::{
 const IDLE: Duration = Duration::from_secs(300);
 /// How long a group waits for its cut, and a backup for a group to have a leader.
 const BRIEF: Duration = Duration::from_secs(10);
+const ATTEMPTS: u32 = 5;
 /// Past this many on a node, the oldest is dropped: four backups, if it leads every group.
 const MOST: usize = 36;
 
@@ -195,8 +196,19 @@ fn gather(answers: Vec<BackupResponse>) -> (Vec<ExportId>, u64) {
     (all, total)
 }
 
+/// A leader that moves, as leaders do when nodes come and go, spoils only one attempt.
 async fn open(site: &Arc<Site>) -> Answer {
-    timeout(BRIEF, site.cluster.until(|picture| picture.serves_all())).await.ok();
+    let mut attempts = 1..ATTEMPTS;
+    loop {
+        let is_led = timeout(BRIEF, site.cluster.until(|picture| picture.serves_all())).await.is_ok();
+        match cut_all(site).await {
+            Err(_) if is_led && attempts.next().is_some() => sleep(site.cluster.timeout).await,
+            opened => return opened,
+        }
+    }
+}
+
+async fn cut_all(site: &Arc<Site>) -> Answer {
     let prepare = |group| async move {
         let found = site.ask_leader(group, Errand::Backup(Step::Prepare(group)), Bytes::new()).await;
         unpack(found, || format!("{group} has no leader"))

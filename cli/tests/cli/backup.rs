@@ -48,7 +48,6 @@ fn restore_in_place(relay: &mut Relay, file: &Path) {
 #[test]
 fn a_backup_of_a_cluster_under_load_restores_all_that_was_stored_before_it_began() {
     let mut relay = Relay::with_peers();
-    let others = ["second", "third"].map(|home| join(&relay, home));
     // These spread over the shards, so the channel copies from node to node during the backup.
     let peers: Vec<_> = (0..6).map(|number| format!("p{number}")).collect();
     relay.admin(&format!("peer add {}", peers.join(" "))).ok();
@@ -59,6 +58,7 @@ fn a_backup_of_a_cluster_under_load_restores_all_that_was_stored_before_it_began
     }
     let large = vec![b'x'; 3 << 20];
     relay.run("bob", "send alice").feed(large.clone()).ok();
+    let others = ["second", "third"].map(|home| join(&relay, home));
     while relay.admin("cluster status --json").ok().object()["tolerates"] != 1 {}
 
     let mut loads =
