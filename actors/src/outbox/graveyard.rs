@@ -14,7 +14,7 @@ use waypost_storage::{
     store::GroupId,
 };
 use waypost_transport::{
-    Lane, Load, Name, Seq, Timestamp,
+    Kind, Lane, Load, Name, Seq, Timestamp,
     budget::Permit,
     call::{Denial, PAGE, Response},
     dead::{DeadPage, DeadRequest, DeadRun, Reason},
@@ -113,7 +113,10 @@ impl Graveyard {
         let line = &call.caller.line;
         let replays = matches!(request, DeadRequest::Replay(_));
         let rights = line.rights();
-        let may_look = matches!(request, DeadRequest::List(_)) && rights.may_read(&desk.name);
+        // A worker could have had any of a queue's jobs. Joining a channel shows nothing of its past.
+        let works_it = desk.name.kind() == Kind::Queue && rights.may_read(&desk.name);
+        let may_look =
+            matches!(request, DeadRequest::List(_)) && (works_it || rights.may_look_into(&desk.name));
         match request {
             _ if !(may_look || line.name == desk.name || rights.is_operator()) => {
                 call.reply(Err(Denial::Forbidden))

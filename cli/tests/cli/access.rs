@@ -10,7 +10,9 @@ fn a_device_cannot_send_to_another_device_until_it_is_granted_that() {
     relay.admin("peer add meter pump --profile device --into").arg(relay.dir()).ok();
     let refused = || relay.run("meter", "send pump on").fails(3, "forbidden");
     refused();
-    relay.run("meter", "send pump on --key k --control").fails(3, "forbidden");
+    for other_way in ["send pump on --control", "send pump on --key k --delay 1s", "request pump on"] {
+        relay.run("meter", other_way).fails(3, "forbidden");
+    }
     relay.admin("send pump on --as meter").fails(3, "forbidden");
     relay.run("meter", "send pump on --as alice").fails(3, "only the administrator");
     relay.run("meter", "send bob 21.5").ok();
@@ -62,5 +64,33 @@ fn a_token_is_printed_once_and_kept_nowhere() {
     assert!(log.contains("issued a token") && !log.contains(text));
     for bytes in tree(relay.dir()).iter().filter_map(|path| std::fs::read(path).ok()) {
         assert!([&secret, text.as_bytes()].iter().all(|part| memchr::memmem::find(&bytes, part).is_none()));
+    }
+}
+
+#[test]
+fn read_and_control_grants_open_their_own_addresses_and_nothing_else() {
+    let relay = Relay::with_peers();
+    relay.admin("peer add meter --profile device --into").arg(relay.path("meter")).ok();
+    for line in ["channel add ops", "queue add jobs", "send bob hello"] {
+        relay.admin(line).ok();
+    }
+    for (grant, command) in [
+        ("read bob", "peek bob"),
+        ("read channel:*", "channel join ops"),
+        ("send queue:j*", "send queue:jobs job"),
+        ("control bob", "steer bob left"),
+    ] {
+        relay.run("meter", command).fails(3, "forbidden");
+        relay.admin(&format!("grant meter {grant}")).ok();
+        relay.run("meter", command).ok();
+    }
+    for command in [
+        "peek alice",
+        "steer alice left",
+        "purge bob --force",
+        "send channel:ops hi",
+        "work queue:jobs -- true",
+    ] {
+        relay.run("meter", command).fails(3, "forbidden");
     }
 }

@@ -20,6 +20,7 @@ mod queue;
 mod recv;
 mod relay;
 mod request;
+mod roles;
 mod sealed;
 mod send;
 mod serve;
