@@ -28,7 +28,6 @@ pub(crate) async fn remove(site: &Arc<Site>, name: &Name) -> Result<Result<(), D
     {
         return Ok(Err(denial));
     }
-    directory::revised(site)?;
     finish(site, std::slice::from_ref(name)).await
 }
 

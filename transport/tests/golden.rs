@@ -7,13 +7,14 @@ use std::{fmt::Debug, time::Duration};
 use serde::{Serialize, de::DeserializeOwned};
 use waypost_transport::{
     Lane, Load, Name, Refusal, Seqs, Timestamp,
+    access::{AccessRequest, Grant, Rule},
     bucket::Rate,
     call::{Denial, DirectoryRequest, OutboxRequest, Receipt, Request, Response},
     codec,
     frame::*,
     invite::Invite,
     message::SizeLimit,
-    peer::{Activity, Block, Flow, PeerDetails, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
+    peer::{Action, Activity, Block, Flow, PeerDetails, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
     secret::{Fingerprint, Secret},
     timing::Timing,
 };
@@ -110,6 +111,13 @@ fn calls() {
     golden(directory(SetThrottle(Profile::Device, Throttle::Unlimited)), "060900060201");
     golden(directory(Kick(bob())), "0609000703626f62");
     golden(directory(SetStatus(status())), "0609000801026869");
+    let grant = Grant { action: Action::Control, addresses: "a*".parse().unwrap() };
+    let rule = AccessRequest::Rule(Rule { grant, allows: true });
+    golden(directory(Access(bob(), rule)), "0609000903626f62010202612a01");
+    golden(
+        [AccessRequest::Rules, AccessRequest::Token, AccessRequest::Revoke, AccessRequest::Remove],
+        "00020304",
+    );
 
     let outbox = |request| ClientFrame::Call(9, Request::Outbox(bob(), request));
     golden(outbox(OutboxRequest::Block(bob(), true)), "06090103626f620003626f6201");

@@ -136,3 +136,23 @@ async fn an_operator_cannot_lock_itself_out() {
     assert_eq!(ops.revoke(ops.name()).await, Err(Denial::Oneself.into()));
     assert_eq!(ops.remove_peer(ops.name()).await, Err(Denial::Oneself.into()));
 }
+
+#[tokio::test]
+async fn a_removal_that_a_power_cut_interrupts_is_finished_before_the_name_is_used_again() {
+    let mut relay = Relay::start().await;
+    let bob = [name("bob")];
+    relay.admin.add_peers(&bob, Profile::Service, Role::Member).await.unwrap();
+    store(&relay.admin, &bob[0], 0..10, 8).await;
+    let bearer = relay.node().authenticate(&relay.admin.token(&bob[0]).await.unwrap().to_string()).unwrap();
+    // The token dies with the record, which is the first step.
+    tokio::select! {
+        biased;
+        () = bearer.revoked() => {}
+        outcome = relay.admin.remove_peer(&bob[0]) => panic!("it ran to its end: {outcome:?}"),
+    }
+    relay.cut_power(3).await;
+    relay.restart().await.unwrap();
+    let admin = relay.connect(relay.node().admin()).await;
+    admin.add_peers(&bob, Profile::Service, Role::Member).await.unwrap();
+    assert_eq!(admin.peer(&bob[0]).await.unwrap().details.unwrap().backlog.count, 0);
+}
