@@ -10,7 +10,7 @@ use tokio::{
     sync::{Mutex, OwnedMutexGuard},
     time::{Instant, sleep, sleep_until, timeout_at},
 };
-use waypost_client::{FAILED, Headers, Name, ReplyTo, SizeLimit, Verdict};
+use waypost_client::{FAILED, Headers, Name, ReplyTo, SizeLimit, Verdict, sealed};
 
 use super::{
     gateway::{Gateway, is_passing},
@@ -113,6 +113,10 @@ impl<'a> Source for Http<'a> {
         let Some((id, mut taken)) = taken.and_then(|taken| Some((taken.id.clone()?, taken))) else {
             return Ok(Vec::new());
         };
+        anyhow::ensure!(
+            self.queue.is_some() || !taken.headers.contains_key(sealed::MARK.0),
+            "{id} is sealed, and HTTP cannot open it: it stays for a receiver that has this peer's keys"
+        );
         let binary = taken.body_base64.take().map(|text| STANDARD.decode(text)).transpose()?;
         let body = binary.or(taken.body.take().map(String::into_bytes)).unwrap_or_default();
         taken.attempt = taken.attempt.or(retry.as_ref().filter(|retry| retry.0 == id).map(|retry| retry.2));

@@ -155,6 +155,9 @@ fn work_over_http_keeps_a_lease_past_its_term_and_says_why_it_cannot_start() {
     worker.signal(Signal::TERM);
     assert_eq!(worker.wait().ok().text(), "");
 
+    relay.run("alice", "send bob ciphertext --header waypost-sealed=1").ok();
+    assert_eq!(work("", "cat").fails(1, "is sealed").text(), "");
+
     drop(node);
     work("", "true").fails(4, "cannot reach the gateway");
 }

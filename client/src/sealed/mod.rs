@@ -31,6 +31,7 @@ pub use receiver::SealedReceiver;
 pub use sending::{Mended, Note, Sent};
 use vault::{Vault, blocking};
 use waypost_storage::disk::Disk;
+pub use waypost_transport::sealing::MARK;
 
 use crate::{Client, Load, Name, ReceiveOptions};
 
