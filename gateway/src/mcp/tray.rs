@@ -25,6 +25,8 @@ pub(super) struct Tray {
     pub(super) orders: BTreeMap<Seq, Delivery>,
     /// These outlast a hold, since no other brings them again.
     live: VecDeque<Delivery>,
+    /// The latest that were shown, whose stored twins must not wake.
+    shown_live: VecDeque<Delivery>,
     /// Of `mail`.
     bytes: u64,
     /// Mail was left for a later hold, and so is all that follows it.
@@ -81,7 +83,8 @@ impl Tray {
         // The client hides a twin only from the hold that had the live one.
         let twin = self.live.iter().position(|live| are_twins(live, &delivery));
         let was_live = twin.and_then(|place| self.live.remove(place)).is_some();
-        if is_new && delivery.wakes() && !was_live {
+        let was_shown = self.shown_live.iter().any(|live| are_twins(live, &delivery));
+        if is_new && delivery.wakes() && !was_live && !was_shown {
             self.bell.mail_arrived();
         }
         if !delivery.redelivered() || was_live {
@@ -108,7 +111,8 @@ impl Tray {
 
     pub(super) fn shown(&mut self, seqs: &Seqs, live: usize) {
         self.unseen.subtract(seqs);
-        self.live.drain(..live);
+        self.shown_live.extend(self.live.drain(..live));
+        self.shown_live.drain(..self.shown_live.len().saturating_sub(MAX_LIVE));
     }
 
     pub(super) fn settle(&mut self, seqs: &Seqs) {

@@ -80,6 +80,8 @@ async fn a_message_that_comes_both_live_and_stored_is_one_inbox_entry() {
         while admin.send_live(&to, message()).await.unwrap() == 0 {}
         let first = text(&ada.response(parked).await);
         assert!(first.contains(r#"live="true""#) && fenced(&first) == ["twice"], "{first}");
+        // The live one wakes if it comes before the call does.
+        ada.unasked().await;
         admin.send(&to, message()).await.await.into_result().unwrap();
         assert_eq!(ada.inbox().await, "No mail.");
         assert!(ada.unasked().await.is_empty());

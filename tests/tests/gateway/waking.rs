@@ -98,6 +98,13 @@ async fn a_live_duplicate_stays_silent_whichever_comes_first() {
     admin.send(&to, message("live first")).await.await.into_result().unwrap();
     assert_eq!(fenced(&ada.inbox().await), ["live first"]);
 
+    admin.send_live(&to, message("read between")).await.unwrap();
+    ada.wake().await;
+    assert_eq!(fenced(&ada.inbox().await), ["read between"]);
+    admin.send(&to, message("read between")).await.await.into_result().unwrap();
+    sleep(PERIOD).await;
+    assert!(ada.unasked().await.is_empty());
+
     admin.send(&to, message("stored first")).await.await.into_result().unwrap();
     ada.wake().await;
     assert_eq!(fenced(&ada.inbox().await), ["stored first"]);
