@@ -44,7 +44,7 @@ pub(crate) fn parse_pull(text: Option<&str>) -> Result<Pull, InvalidName> {
 
 pub(crate) struct Reader {
     pub(crate) client: Client,
-    /// `None` in a node, which has no peer's keys and passes ciphertext on.
+    /// `None` in a node, which has no peer's keys.
     pub(crate) sealer: Option<Arc<Sealer>>,
     turn: Arc<tokio::sync::Mutex<()>>,
     newest: Newest,
@@ -80,7 +80,7 @@ impl Reader {
                     .await?
                     .into_iter()
                     .for_each(|opener| receiver.open_with(opener)),
-                None => receiver.pass_ciphertext(),
+                None => receiver.count_ciphertext(),
             }
             Ok((receiver, turn))
         });
@@ -98,6 +98,17 @@ pub(crate) struct Hold {
 }
 
 impl Hold {
+    /// Has it bring what it cannot open as it is, for a caller who decides what to acknowledge.
+    pub(crate) fn with_ciphertext(mut self) -> Self {
+        self.receiver.pass_ciphertext();
+        self
+    }
+
+    /// As [`SealedReceiver::unopened`].
+    pub(crate) fn unopened(&self) -> u64 {
+        self.receiver.unopened()
+    }
+
     /// As [`SealedReceiver::next`].
     pub(crate) async fn next(&mut self) -> Result<Delivery, Error> {
         while_newest(&self.superseded, self.receiver.next().map_err(client_error)).await

@@ -93,7 +93,9 @@ impl Intakes {
         let first_bytes = Record::at(&payload, 0).map_or(0, |record| record.size() as u64);
         let limits = self.admission.limits(desk, now, &line, lane, first_bytes)?;
         let (mut load, mut refusal) = limits.admit(&payload, count);
+        // Operators' orders cannot be sealed.
         if desk.peer.sealed_only
+            && !(lane == Lane::Control && line.rights().is_operator())
             && let Some(sealed) = sealing::before_plain(&payload).filter(|sealed| sealed.count <= load.count)
         {
             (load, refusal) = (sealed, Some(Refusal::Forbidden));

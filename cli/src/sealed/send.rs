@@ -37,7 +37,7 @@ pub(crate) async fn run(
 ) -> Result<()> {
     let (Job { to, envelope, lines, wait_ack }, sealed) = (job, super::open(context).await?);
     sealed.publish(client).await?;
-    let limit = client.size_limit().body;
+    let (limit, lost) = (client.size_limit().body, sealed.lost(to).await?);
     let (mut chunks, reading) = read(input, lines, limit, envelope);
     let (mut gathered, mut latest, mut fault) = (Vec::new(), None, None);
     while report.wants_more() {
@@ -74,7 +74,7 @@ pub(crate) async fn run(
     }
     reading.await??;
     match wait_ack {
-        Some(limit) => await_acknowledgement(sealed.receipt(client, to, seqs), to, limit).await,
+        Some(limit) => await_acknowledgement(sealed.receipt_since(client, to, seqs, lost), to, limit).await,
         None => Ok(()),
     }
 }

@@ -3,7 +3,6 @@
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::Result;
-use futures_util::future::OptionFuture;
 use tokio::{sync::mpsc, time::sleep};
 use waypost_client::{
     Client, Delivery, Fate, Seq, Verdict,
@@ -107,11 +106,12 @@ impl Task for Delivered<'_> {
         let headers = delivery.headers();
         let retry = |pause, attempt| drop(retries.send((delivery.clone(), pause, attempt)));
         let unconfirmed = |_: &_| retry(UNCOUNTED_BACKOFF, attempt);
-        let bury = async |why: &str| {
-            reply::give_up(client, &headers, why).await;
-            OptionFuture::from(keys.map(|keys| keys.keep_dead(&delivery))).await.transpose().map(drop)
-        };
-        match reply::answer(client, &headers, verdict, &stdout).await {
+        let verdict = reply::answer(client, &headers, verdict, &stdout).await;
+        // First, since a crash after the relay has made it a dead letter would leave only ciphertext.
+        if let (Some(keys), Verdict::Reject { .. } | Verdict::Fail { .. }) = (keys, &verdict) {
+            keys.keep_dead(&delivery).await.inspect_err(|_| retry(UNCOUNTED_BACKOFF, attempt))?;
+        }
+        match verdict {
             Verdict::Complete => {
                 delivery.ack();
                 client.confirm_acks().await?;
@@ -119,11 +119,18 @@ impl Task for Delivered<'_> {
             Verdict::HandBack { delay } => retry(delay, attempt),
             Verdict::Reject { why } => {
                 delivery.reject(&why).await.inspect_err(unconfirmed)?;
-                bury(&why).await?;
+                reply::give_up(client, &headers, &why).await;
             }
             Verdict::Fail { why, .. } => match delivery.fail(&why).await.inspect_err(unconfirmed)? {
-                Fate::Again { attempts, after } => retry(after, attempts + 1),
-                Fate::Dead => bury(&why).await?,
+                Fate::Again { attempts, after } => {
+                    let forgotten = match keys {
+                        Some(keys) => keys.forget_dead(&delivery).await,
+                        None => Ok(()),
+                    };
+                    retry(after, attempts + 1);
+                    forgotten?;
+                }
+                Fate::Dead => reply::give_up(client, &headers, &why).await,
                 Fate::Gone => {}
             },
         }

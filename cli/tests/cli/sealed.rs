@@ -135,6 +135,8 @@ fn what_cannot_be_sealed_or_must_be_is_refused_with_the_cause() {
     relay.run("alice", "send bob plain").fails(3, "only --sealed");
     relay.run("alice", "send bob secret --sealed").ok();
     assert_eq!(relay.drain(), "secret\n");
+    relay.admin("steer bob left").ok();
+    assert_eq!(relay.drain(), "left\n");
 }
 
 #[test]
@@ -188,4 +190,19 @@ fn work_gets_sealed_jobs_opened_and_in_order_through_a_retry_and_a_replay() {
     worker.signal(Signal::TERM);
     worker.wait().ok();
     assert!(!is_in_a_file(&relay, "bob", "rejected"));
+}
+
+#[test]
+fn wait_ack_fails_for_a_line_that_was_lost_before_the_input_ended() {
+    let relay = Relay::with_peers();
+    let mut send = relay.run("alice", "send bob --sealed --lines --wait-ack --json").spawn();
+    send.write("one\n");
+    assert!(send.line().contains("stored"));
+    for file in ["alice/sealed-alice/to+bob+0", "bob/sealed-bob/packages"] {
+        std::fs::remove_file(relay.path(file)).unwrap();
+    }
+    relay.run("bob", "recv --wait 0s").fails(0, "not opened");
+    send.says("cannot be sealed again");
+    send.feed(std::io::empty());
+    send.wait().fails(5, "stored, but");
 }

@@ -96,6 +96,10 @@ impl<A: Actor<Msg: DeserializeOwned, Arguments: Clone>> Feeder<A> {
     }
 
     async fn feed(&mut self, delivery: Delivery) -> Result<(), Error> {
+        if delivery.is_ciphertext() {
+            tracing::warn!(id = %delivery.id(), "a bound actor cannot open a sealed message: left in the outbox");
+            return Ok(());
+        }
         let (message, answer) = match port::decode(delivery.body()) {
             Ok(decoded) => decoded,
             Err(error) => {

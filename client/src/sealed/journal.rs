@@ -45,6 +45,13 @@ fn dead_suffix(from: &Name, tag: Tag) -> String {
     format!("+{from}+{:016x}", u64::from_be_bytes(tag))
 }
 
+/// The file for an opened message as a dead letter, and its contents.
+fn dead_file(delivery: &Delivery) -> Option<(String, Bytes)> {
+    let (tag, record) = delivery.seal()?;
+    let suffix = dead_suffix(delivery.from(), tag);
+    Some((format!("{DEAD_PREFIX}{}+{}{suffix}", delivery.seq(), record.len()), record))
+}
+
 /// The journal as one batch of deliveries sees it.
 pub(super) struct Journal {
     unread: Vec<(Range<Seq>, String)>,
@@ -111,12 +118,10 @@ impl Journal {
 }
 
 impl Sealed {
-    /// Keeps the contents of an opened message that has become a dead letter, so that it can be read if it is
-    /// replayed. Does nothing for a plain one.
+    /// Keeps the contents of an opened message that may become a dead letter, so that it can be read if it is
+    /// replayed. Call it before telling the relay, which ends the journal's copy. Does nothing for a plain one.
     pub async fn keep_dead(&self, delivery: &Delivery) -> Result<(), SealedError> {
-        let Some((tag, record)) = delivery.seal() else { return Ok(()) };
-        let file =
-            format!("{DEAD_PREFIX}{}+{}{}", delivery.seq(), record.len(), dead_suffix(delivery.from(), tag));
+        let Some((file, record)) = dead_file(delivery) else { return Ok(()) };
         self.locked(move |vault| {
             vault.save(&file, &serde_bytes::Bytes::new(&record))?;
             let (mut files, mut load) = (numbered(&vault.names()?, DEAD_PREFIX), Load::ZERO);
@@ -129,6 +134,12 @@ impl Sealed {
             vault.remove_if(|name| files.iter().any(|(.., oldest)| oldest == name))
         })
         .await
+    }
+
+    /// Undoes [`Sealed::keep_dead`] for a message that stays in the outbox after all.
+    pub async fn forget_dead(&self, delivery: &Delivery) -> Result<(), SealedError> {
+        let Some((file, _)) = dead_file(delivery) else { return Ok(()) };
+        self.locked(move |vault| vault.remove_if(|name| name == file)).await
     }
 
     /// Removes what the relay has settled, whoever acknowledged it. Returns whether anything is left.

@@ -12,7 +12,7 @@ use super::{
     relay,
     vault::blocking,
 };
-use crate::{Client, Delivery, Load, Name};
+use crate::{Client, Delivery, Lane, Load, Name};
 
 /// Reports gather for this long, which bounds how often a sender is asked for a new group.
 const REPORT_EVERY: Duration = Duration::from_millis(200);
@@ -34,7 +34,6 @@ struct Inner {
     client: Client,
     acknowledge: bool,
     required: bool,
-    held: Mutex<Vec<Delivery>>,
     due: Mutex<Chores>,
     /// Those under way. They stay here if the attempt fails or is cancelled.
     begun: tokio::sync::Mutex<Chores>,
@@ -47,6 +46,8 @@ struct Inner {
 #[derive(Clone)]
 pub struct Opener {
     inner: Arc<Inner>,
+    /// What the present receiver has brought of identities that are not accepted.
+    held: Arc<Mutex<Vec<Delivery>>>,
     _background: Arc<Background>,
 }
 
@@ -61,32 +62,36 @@ impl Sealed {
             client: client.clone(),
             acknowledge,
             required: self.is_required().await?,
-            held: Mutex::default(),
             due: Mutex::new(Chores { publish: true, ..Chores::default() }),
             begun: Default::default(),
             news: Notify::new(),
         });
         let background = Background(tokio::spawn(inner.clone().keep_up()).abort_handle());
-        Ok(Opener { inner, _background: Arc::new(background) })
+        Ok(Opener { inner, held: Arc::default(), _background: Arc::new(background) })
     }
 }
 
 impl Opener {
+    /// The same for a new receiver, to which the relay delivers again what was held back.
+    pub(super) fn afresh(self) -> Self {
+        Self { held: Arc::default(), ..self }
+    }
+
     /// Whether [`Opener::open`] would return this delivery as it is.
     pub fn passes(&self, delivery: &Delivery) -> bool {
-        !self.inner.required && !delivery.is_ciphertext()
+        !delivery.is_ciphertext() && self.inner.takes_plain(delivery)
     }
 
     /// Returns the deliveries in order, the sealed ones opened, with one commit for all of them.
     ///
     /// It withholds, and logs, those that cannot be opened, second copies, those of a changed identity,
-    /// and plain ones if sealing is required. If the future is dropped, the next receiver gets them.
+    /// and plain ones off the control lane if sealing is required. If the future is dropped, the next receiver gets them.
     pub fn open(
         &self,
         deliveries: Vec<Delivery>,
     ) -> impl Future<Output = Result<Vec<Delivery>, SealedError>> + use<> {
-        let inner = self.inner.clone();
-        blocking(move || inner.open(deliveries))
+        let (inner, held) = (self.inner.clone(), self.held.clone());
+        blocking(move || inner.open(&mut held.lock(), deliveries))
     }
 
     /// Sends the reports that are due, and acknowledges the messages that waited for them.
@@ -109,8 +114,17 @@ impl Drop for Background {
 }
 
 impl Inner {
-    fn open(&self, deliveries: Vec<Delivery>) -> Result<Vec<Delivery>, SealedError> {
-        let (vault, mut held) = (&self.sealed.vault, self.held.lock());
+    /// Operators' orders cannot be sealed.
+    fn takes_plain(&self, delivery: &Delivery) -> bool {
+        !self.required || delivery.lane() == Lane::Control
+    }
+
+    fn open(
+        &self,
+        held: &mut Vec<Delivery>,
+        deliveries: Vec<Delivery>,
+    ) -> Result<Vec<Delivery>, SealedError> {
+        let vault = &self.sealed.vault;
         let _lock = vault.lock()?;
         // The user may have accepted their sender meanwhile.
         held.retain(|held| deliveries.iter().all(|delivery| delivery.seq() != held.seq()));
@@ -126,11 +140,11 @@ impl Inner {
         due.publish |= publish;
         for (index, (delivery, verdict)) in deliveries.into_iter().zip(verdicts).enumerate() {
             let Some(verdict) = verdict else {
-                if self.required {
+                if self.takes_plain(&delivery) {
+                    opened.push(delivery);
+                } else {
                     withheld.add(&delivery, "discarded", "it is plain, and sealing is required");
                     self.discard(&delivery);
-                } else {
-                    opened.push(delivery);
                 }
                 continue;
             };

@@ -37,6 +37,8 @@ pub(super) struct Packages {
     stock: Option<Stock>,
     /// The edition that it is to replace.
     replaces: Option<u64>,
+    /// Whether the relay has had it. Its packages may then be claimed, so it is never sent again.
+    published: bool,
 }
 
 impl Packages {
@@ -54,10 +56,16 @@ impl Packages {
 
     /// Notes that a group was joined with the package that [`Packages::find`] found.
     pub(super) fn spend(&mut self, index: usize, now: Timestamp) {
-        self.private[index].touched = now;
+        (self.private[index].touched, self.published) = (now, true);
         if !self.private[index].last_resort {
             self.private.remove(index);
         }
+    }
+
+    /// Notes that the relay has `edition`. Returns whether that is news.
+    fn confirm(&mut self, edition: u64) -> bool {
+        self.stock.as_ref().is_some_and(|stock| stock.edition == edition)
+            && !std::mem::replace(&mut self.published, true)
     }
 
     /// The stock that the relay should have in place of `listed`, if any.
@@ -67,9 +75,11 @@ impl Packages {
         listed: Option<Listing>,
         now: Timestamp,
     ) -> Result<Option<Stock>, SealedError> {
+        // The identity was lost, and this is the old one's.
+        self.stock.take_if(|stock| stock.key != signer.key());
         let edition = listed.map(|listed| listed.edition);
         let is_current = self.stock.as_ref().is_some_and(|stock| Some(stock.edition) == edition);
-        if !is_current && self.stock.is_some() && self.replaces == edition {
+        if !is_current && self.stock.is_some() && !self.published && self.replaces == edition {
             // Another process is publishing it, or was cut short.
             return Ok(self.stock.clone());
         }
@@ -80,7 +90,7 @@ impl Packages {
             return Ok(None);
         }
         self.private.drain(..excess);
-        self.replaces = edition;
+        (self.replaces, self.published) = (edition, false);
         let edition = rand::random();
         let mut make = |last_resort| {
             let (public, keys) = signer.new_package(last_resort)?;
@@ -106,22 +116,43 @@ impl Sealed {
         }
         let stock = self.locked(move |vault| {
             let mut packages = Packages::load(vault)?;
+            let is_news = listed.is_some_and(|listed| packages.confirm(listed.edition));
             let stock = packages.restock(&vault.signer, listed, Timestamp::now())?;
             // The private halves are on disk before anyone can use the public ones.
-            stock.as_ref().map_or(Ok(()), |_| packages.save(vault)).map(|()| stock)
-        });
-        match stock.await? {
-            Some(stock) => {
-                Ok(relay::change_keys(client, KeyRequest::Publish(self.owner().clone(), stock)).await?)
+            if is_news || stock.is_some() {
+                packages.save(vault)?;
             }
-            None => Ok(()),
-        }
+            Ok(stock)
+        });
+        let Some(stock) = stock.await? else { return Ok(()) };
+        let edition = stock.edition;
+        relay::change_keys(client, KeyRequest::Publish(self.owner().clone(), stock)).await?;
+        self.locked(move |vault| {
+            let mut packages = Packages::load(vault)?;
+            if packages.confirm(edition) { packages.save(vault) } else { Ok(()) }
+        })
+        .await
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stock_is_sent_again_only_until_it_is_confirmed_or_spent_from() {
+        let signer = Signer { name: "bob".parse().unwrap(), keys: Signer::new_keys().unwrap() };
+        let offer = |packages: &mut Packages| packages.restock(&signer, None, Timestamp(0)).unwrap().unwrap();
+        let mut packages = Packages::default();
+        let first = offer(&mut packages).edition;
+        assert_eq!(offer(&mut packages).edition, first);
+        assert!(packages.confirm(first));
+        let second = offer(&mut packages).edition;
+        assert!(second != first && !packages.confirm(first));
+        assert_eq!(offer(&mut packages).edition, second);
+        packages.spend(Stock::PACKAGES + 1, Timestamp(0));
+        assert_ne!(offer(&mut packages).edition, second);
+    }
 
     #[test]
     fn a_peer_that_drains_the_stock_cannot_push_out_keys_that_messages_may_need() {

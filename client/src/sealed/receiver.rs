@@ -7,6 +7,14 @@ use tokio::task::JoinHandle;
 use super::{Opener, ROUND, SealedError, vault::aborted};
 use crate::{Claim, Client, Delivery, Lane, Load, Pull, ReceiveOptions, Receiver, Seq, Seqs};
 
+/// What becomes of a sealed message while there is no opener.
+#[derive(PartialEq)]
+enum Keyless {
+    Logged,
+    Counted,
+    Passed,
+}
+
 /// A [`Receiver`] whose sealed messages come opened, in their place among the plain ones.
 pub struct SealedReceiver {
     client: Client,
@@ -14,7 +22,8 @@ pub struct SealedReceiver {
     /// `None` while it is being replaced.
     receiver: Option<Receiver>,
     opener: Option<Opener>,
-    passes_ciphertext: bool,
+    keyless: Keyless,
+    unopened: u64,
     opening: Option<JoinHandle<Result<Vec<Delivery>, SealedError>>>,
     ready: VecDeque<Delivery>,
     /// What was put back on the normal lane. While there is any, `ready` waits behind it.
@@ -40,7 +49,8 @@ impl SealedReceiver {
             options,
             receiver: Some(receiver),
             opener: None,
-            passes_ciphertext: false,
+            keyless: Keyless::Logged,
+            unopened: 0,
             opening: None,
             ready: VecDeque::new(),
             put_back: Seqs::default(),
@@ -54,12 +64,22 @@ impl SealedReceiver {
 
     /// Has it open with `opener`.
     pub fn open_with(&mut self, opener: Opener) {
-        self.opener = Some(opener);
+        self.opener = Some(opener.afresh());
     }
 
     /// Has it yield sealed messages as they are while it has no opener.
     pub fn pass_ciphertext(&mut self) {
-        self.passes_ciphertext = true;
+        self.keyless = Keyless::Passed;
+    }
+
+    /// Has it log nothing of what it has no opener for. The caller reads [`SealedReceiver::unopened`].
+    pub fn count_ciphertext(&mut self) {
+        self.keyless = Keyless::Counted;
+    }
+
+    /// How many sealed messages it has left in the outbox for want of an opener.
+    pub fn unopened(&self) -> u64 {
+        self.unopened
     }
 
     /// As [`Receiver::next`].
@@ -186,16 +206,17 @@ impl SealedReceiver {
         if self
             .opener
             .as_ref()
-            .map_or(self.passes_ciphertext || !first.is_ciphertext(), |opener| opener.passes(&first))
+            .map_or(self.keyless == Keyless::Passed || !first.is_ciphertext(), |opener| opener.passes(&first))
         {
             let queue = if first.lane() == Lane::Control { &mut self.ahead } else { &mut self.ready };
             return queue.push_back(first);
         }
         if self.opener.is_none() {
-            return tracing::warn!(
-                "{} is sealed, and left in the outbox: this home lacks its keys",
-                first.id()
-            );
+            self.unopened += 1;
+            if self.keyless == Keyless::Logged {
+                tracing::warn!("{} is sealed, and left in the outbox: this home lacks its keys", first.id());
+            }
+            return;
         }
         let (mut load, mut batch) = (Load::one(first.body().len()), vec![first]);
         while load.count < ROUND.count

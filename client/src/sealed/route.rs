@@ -26,6 +26,8 @@ const KEPT: Load = Load::new(4096, 64 << 20);
 pub(super) struct Current {
     /// The number of its generation 0.
     pub(super) first: u64,
+    /// This home's identity when it made the group.
+    pub(super) maker: Stream,
     pub(super) recipient: Identity,
     pub(super) welcome: ByteBuf,
     pub(super) ratchet: Snapshot,
@@ -87,7 +89,8 @@ impl Route {
         }
         self.asked |=
             self.group.as_ref().is_some_and(|group| self.failed.overlaps(&(group.first..MAX_NUMBER)));
-        if self.asked || self.group.as_ref().is_some_and(|group| group.recipient != recipient) {
+        let is_outdated = |group: &Current| (group.maker, group.recipient) != (own, recipient);
+        if self.asked || self.group.as_ref().is_some_and(is_outdated) {
             (self.group, self.reusable_from) = (None, self.next);
         }
     }

@@ -137,23 +137,44 @@ impl Sealed {
 
     /// As [`Client::receipt_for_all`], for sealed messages. A recipient also acknowledges what it cannot open,
     /// so this goes on to [`Sealed::mend`], and waits for whatever was sealed again. Safe to cancel.
-    pub async fn receipt(&self, client: &Client, to: &Name, mut seqs: Seqs) -> Result<Receipt, SealedError> {
-        let route = async || {
-            let (vault, file) = (self.vault.clone(), route_file(to));
-            blocking(move || vault.load_or_forget::<Route>(&file)).await
-        };
-        let (lost, mut worst) = (route().await?.lost, Receipt::Acknowledged);
-        while let Some(end) = seqs.last().map(|last| last.end) {
+    pub async fn receipt(&self, client: &Client, to: &Name, seqs: Seqs) -> Result<Receipt, SealedError> {
+        self.receipt_since(client, to, seqs, self.lost(to).await?).await
+    }
+
+    /// How many messages to `to` this home has given up on.
+    pub async fn lost(&self, to: &Name) -> Result<u64, SealedError> {
+        Ok(self.route(to).await?.lost)
+    }
+
+    /// As [`Sealed::receipt`], for messages of several sends, of which a later one may have given up on an
+    /// earlier. `lost` is what [`Sealed::lost`] said before the first.
+    pub async fn receipt_since(
+        &self,
+        client: &Client,
+        to: &Name,
+        mut seqs: Seqs,
+        lost: u64,
+    ) -> Result<Receipt, SealedError> {
+        let (mut awaited, mut worst) = (Seqs::default(), Receipt::Acknowledged);
+        let start = seqs.first().map_or(0, |first| first.start);
+        while !seqs.is_empty() {
+            awaited.add(&seqs);
             worst = worst.max(client.receipt_for_all(to, seqs).await?);
             self.mend(client, to).await?;
             // Another process may have done the mending.
-            let route = route().await?;
+            let route = self.route(to).await?;
             if route.lost > lost {
                 return Err(SealedError::Lost(to.clone(), route.lost - lost));
             }
-            seqs = route.resent.within(end..u64::MAX).collect();
+            seqs = route.resent.within(start..u64::MAX).collect();
+            seqs.subtract(&awaited);
         }
         Ok(worst)
+    }
+
+    async fn route(&self, to: &Name) -> Result<Route, SealedError> {
+        let (vault, file) = (self.vault.clone(), route_file(to));
+        blocking(move || vault.load_or_forget(&file)).await
     }
 
     /// Takes the turn for `to`, and deals with what it has reported.

@@ -119,6 +119,7 @@ impl Turn {
         let route = &mut self.route;
         route.group = Some(Current {
             first: route.next,
+            maker: self.vault.signer.identity().stream(),
             recipient,
             welcome: welcome.into(),
             ratchet: group.snapshot(),

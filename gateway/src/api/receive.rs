@@ -76,7 +76,8 @@ pub(super) async fn receive(
     let mut answer = Answer { caller: &caller, messages: Vec::new(), memory: None, shortage: None };
     let gathered = caller.attend(async {
         let holding = in_time(caller.reader.hold(Claim::Takeover, Some(max)));
-        let (mut hold, ()) = tokio::try_join!(holding, client.confirm_acks())?;
+        let (hold, ()) = tokio::try_join!(holding, client.confirm_acks())?;
+        let mut hold = hold.with_ciphertext();
         hold.pull(pull, max).await?;
         match answer.gather(&mut hold, deadline).await {
             // What is sound goes out now, and the next poll reports the damage.

@@ -159,6 +159,8 @@ impl Feeder {
             self.tray.send_modify(|tray| tray.add(delivery));
             true
         };
-        hold.drain(add).await
+        hold.drain(add).await?;
+        self.tray.send_modify(|tray| tray.unopened = hold.unopened());
+        Ok(())
     }
 }

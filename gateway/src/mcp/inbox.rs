@@ -94,13 +94,21 @@ impl Agent {
 
     fn show_mail(&self, ledger: &mut Ledger, proof: &Proof) -> String {
         let mut page = None;
+        let sealed = match self.feed.tray.borrow().unopened {
+            0 => String::new(),
+            count => format!(
+                "Sealed messages that this server cannot open: {count}. They stay queued for `waypost mcp` or \
+                 `waypost recv` in the home that has your keys, and many of them hold up other mail.\n"
+            ),
+        };
         self.feed.tray.send_modify(|tray| {
             let mail = tray.mail(ledger.part.map(|(seq, _)| seq));
             page = tray.has_mail().then(|| Page::of(mail, ledger.part, self.page_size));
             page.iter().for_each(|page| tray.shown(&page.cursor.seqs, page.live_count));
             tray.bell.inbox_read(page.is_some());
         });
-        let Some(Page { mut text, cursor, live, has_more, .. }) = page else { return "No mail.".into() };
+        let Some(Page { mut text, cursor, live, has_more, .. }) = page else { return sealed + "No mail." };
+        text += &sealed;
         if cursor.part.is_some() {
             text += "That message goes on: call inbox for its next part, or with skip=true to discard the rest.\n";
         } else if has_more {

@@ -37,6 +37,8 @@ pub(super) struct Tray {
     known: Seqs,
     /// Came as new and was never shown. The relay calls these redelivered to every later hold.
     unseen: Seqs,
+    /// Sealed messages that the last look left in the outbox, for want of keys.
+    pub(super) unopened: u64,
     /// Why the hold has gone.
     pub(super) lost: Option<Error>,
     /// Tool calls in progress.

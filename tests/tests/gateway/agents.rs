@@ -169,3 +169,20 @@ async fn no_body_header_name_or_status_can_close_a_fence_or_pose_as_the_operator
         );
     }
 }
+
+#[tokio::test]
+async fn without_keys_a_sealed_message_is_told_of_and_stays_in_the_outbox() {
+    on_each(&ALL, async |hub, via| {
+        let mut ada = Host::agent(&hub, "ada", via).await;
+        let mark = Headers::from([("waypost-sealed".into(), "1".into())]);
+        let sealed = Message::new(b"ciphertext").headers(&mark);
+        hub.mail("ada", "1").await;
+        hub.relay.admin.send(&name("ada"), sealed).await.await.into_result().unwrap();
+        hub.mail("ada", "2").await;
+        assert_eq!(fenced(&ada.inbox().await), ["1", "2"]);
+        let rest = ada.inbox().await;
+        assert!(rest.contains("cannot open: 1.") && rest.ends_with("No mail."), "{rest}");
+        assert_eq!(hub.backlog("ada").await, 1, "{via:?}");
+    })
+    .await;
+}

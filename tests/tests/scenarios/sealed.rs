@@ -348,3 +348,16 @@ async fn a_message_that_is_too_large_takes_no_generation() {
     ));
     assert_eq!(ann.contact(&bob).await.sealed, 1);
 }
+
+#[tokio::test]
+async fn a_home_that_lost_only_its_identity_publishes_the_new_one_and_starts_a_new_group() {
+    let (_relay, mut ann, bob) = pair().await;
+    ann.store(&bob, notes(0..1)).await;
+    assert_eq!(bob.drain().await, [0]);
+    ann.disk.remove("identity").unwrap();
+    ann.restart_on(ann.disk.clone()).await;
+    ann.sealed.publish(&ann.client).await.unwrap();
+    assert_eq!(bob.sealed.trust(&bob.client, &name("ann"), None).await.unwrap(), ann.sealed.identity());
+    ann.store(&bob, notes(1..2)).await;
+    assert_eq!((bob.drain().await, ann.contact(&bob).await.groups_made), (vec![1], 2));
+}
