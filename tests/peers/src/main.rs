@@ -4,6 +4,7 @@
 mod acks;
 mod case;
 mod nats;
+mod replicated;
 mod server;
 mod system;
 mod table;
@@ -45,6 +46,9 @@ struct Args {
     /// Run only these systems
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     system: Vec<System>,
+    /// Run three nodes of Waypost and three of NATS. Valkey has no synced replicas, and is left out
+    #[arg(long)]
+    three_nodes: bool,
     /// Lower every workload's limit on unconfirmed messages to this
     #[arg(long, value_name = "N")]
     in_flight: Option<NonZeroUsize>,
@@ -76,14 +80,15 @@ async fn compare(args: &Args) -> Result<Vec<Row>> {
     let run = async |case: Case, mode: Mode, time, stage: &str| {
         let mut workload: Workload = case.workload(Length::Time(time));
         workload.in_flight = workload.in_flight.min(args.in_flight.unwrap_or(NonZeroUsize::MAX));
-        let run = mode.run(workload, &dir).await.with_context(|| format!("{case}, {mode}"))?;
+        let run =
+            mode.run(workload, &dir, args.three_nodes).await.with_context(|| format!("{case}, {mode}"))?;
         eprintln!("{stage}: {case}, {mode}: {:.0} messages/s", run.measured.rate());
         anyhow::Ok(run)
     };
 
     let mut rows = Vec::new();
     for &case in chosen(&args.only) {
-        for system in chosen(&args.system) {
+        for system in chosen(&args.system).filter(|system| !args.three_nodes || **system != System::Valkey) {
             let mut best = (0.0, system.modes()[0]);
             for &mode in system.modes().iter().filter(|_| system.modes().len() > 1) {
                 let rate = run(case, mode, args.seconds.min(TRIAL), "trial").await?.measured.rate();

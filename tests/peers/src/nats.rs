@@ -56,8 +56,12 @@ pub(crate) enum Publishing {
 }
 
 pub(crate) async fn start(data: &Path) -> Result<(Server, SocketAddr)> {
+    start_with(data, "").await
+}
+
+pub(crate) async fn start_with(data: &Path, more: &str) -> Result<(Server, SocketAddr)> {
     let address = free_address()?;
-    std::fs::write(data.join("nats.conf"), format!("listen: {address}{SETTINGS}"))?;
+    std::fs::write(data.join("nats.conf"), format!("listen: {address}{SETTINGS}{more}"))?;
     let mut command = Command::new("nats-server");
     command.args(["--config", "nats.conf"]);
     Ok((Server::start(command, data, |line| line.ends_with("Server is ready")).await?, address))
@@ -68,15 +72,27 @@ pub(crate) async fn run(
     address: SocketAddr,
     publishing: Publishing,
 ) -> Result<Measurement> {
-    let client = connect(address).await?;
-    let config = stream::Config {
+    run_on(workload, address, publishing, stream(publishing)).await
+}
+
+pub(crate) fn stream(publishing: Publishing) -> stream::Config {
+    stream::Config {
         name: "bench".into(),
         subjects: vec!["to.*".into()],
         storage: StorageType::File,
         allow_atomic_publish: publishing == Publishing::Atomic,
         allow_batch_publish: publishing == Publishing::Fast,
         ..Default::default()
-    };
+    }
+}
+
+pub(crate) async fn run_on(
+    workload: Workload,
+    address: SocketAddr,
+    publishing: Publishing,
+    config: stream::Config,
+) -> Result<Measurement> {
+    let client = connect(address).await?;
     let stream = jetstream::new(client.clone()).create_stream(config).await?;
     let subjects: Vec<Subject> = (0..workload.addresses()).map(|n| format!("to.{n}").into()).collect();
     let replies = client.subscribe("reply.>").await?;
@@ -96,7 +112,7 @@ pub(crate) async fn run(
     measure(workload, publisher, recipients).await
 }
 
-async fn connect(address: SocketAddr) -> Result<Client> {
+pub(crate) async fn connect(address: SocketAddr) -> Result<Client> {
     // A reconnect could reach the next run's server.
     let options = ConnectOptions::new().max_reconnects(1).skip_subject_validation(true);
     Ok(options.request_timeout(Some(Duration::from_secs(60))).connect(address.to_string()).await?)

@@ -46,12 +46,8 @@ impl Server {
         format!("the server's output ends:\n{}", lines[lines.len().saturating_sub(10)..].join("\n"))
     }
 
-    /// The most resident memory that the process has had.
     pub(crate) fn peak_memory(&self) -> Result<ByteSize> {
-        let id = self.child.id().context("the server has exited")?;
-        let status = fs::read_to_string(format!("/proc/{id}/status"))?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        Ok(ByteSize::kib(peak.context("the server has exited")?.trim().parse()?))
+        peak_memory(self.child.id())
     }
 
     pub(crate) async fn stop(mut self) -> Result<()> {
@@ -62,4 +58,11 @@ impl Server {
 /// A loopback address that is free now. If it is taken before the server binds it, that does not start.
 pub(crate) fn free_address() -> Result<SocketAddr> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
+}
+
+/// The most resident memory that a process has had.
+pub(crate) fn peak_memory(id: Option<u32>) -> Result<ByteSize> {
+    let status = fs::read_to_string(format!("/proc/{}/status", id.context("the server has exited")?))?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    Ok(ByteSize::kib(peak.context("the server has exited")?.trim().parse()?))
 }

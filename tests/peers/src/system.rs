@@ -58,9 +58,23 @@ pub(crate) struct Run {
 
 impl Mode {
     /// Starts a server with new data under `dir`, measures it, and removes it.
-    pub(crate) async fn run(self, workload: Workload, dir: &Path) -> Result<Run> {
+    pub(crate) async fn run(self, workload: Workload, dir: &Path, is_replicated: bool) -> Result<Run> {
         let data = tempfile::Builder::new().prefix("peers-data-").tempdir_in(dir);
         let data = data.with_context(|| format!("cannot keep data in {}", dir.display()))?;
+        let run = match self {
+            Self::Waypost if is_replicated => crate::replicated::waypost(workload, data.path()).await?,
+            Self::Nats(publishing) if is_replicated => {
+                crate::replicated::nats(workload, data.path(), publishing).await?
+            }
+            _ => self.run_alone(workload, &data).await?,
+        };
+        data.close()?;
+        // So that the next system does not pay for freeing this one's files.
+        rustix::fs::syncfs(std::fs::File::open(dir)?)?;
+        Ok(run)
+    }
+
+    async fn run_alone(self, workload: Workload, data: &tempfile::TempDir) -> Result<Run> {
         let (server, measured) = match self {
             Self::Waypost => {
                 let server = start_waypost(data.path()).await?;
@@ -82,9 +96,6 @@ impl Mode {
         let measured = measured.with_context(|| server.last_words())?;
         let peak_memory = server.peak_memory()?;
         server.stop().await?;
-        data.close()?;
-        // So that the next system does not pay for freeing this one's files.
-        rustix::fs::syncfs(std::fs::File::open(dir)?)?;
         Ok(Run { measured, peak_memory })
     }
 }
