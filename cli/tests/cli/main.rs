@@ -7,6 +7,7 @@ mod access;
 mod backup;
 mod bench;
 mod channel;
+mod cluster;
 mod config;
 mod control;
 mod demo;

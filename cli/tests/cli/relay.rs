@@ -52,6 +52,13 @@ impl Relay {
         node.wait()
     }
 
+    /// Waits for the node to stop by itself.
+    pub(crate) fn ended(&mut self) -> Ended {
+        let mut node = self.node.take().unwrap();
+        node.exited();
+        node.wait()
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
         self.node.as_ref().unwrap().signal(signal);
     }
