@@ -1,6 +1,7 @@
 //! The directory actor: peers, invites, pauses, rates and presence.
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -258,8 +259,37 @@ async fn answer(
     }
 }
 
-/// Adds what the nodes know of these peers' connections.
-async fn with_presence(site: &Arc<Site>, mut peers: Vec<PeerInfo>) -> Vec<PeerInfo> {
+/// Adds each peer's backlog, which only its shard's leader knows. Without one, it has no details.
+async fn with_backlogs(site: &Arc<Site>, mut peers: Vec<PeerInfo>) -> Vec<PeerInfo> {
+    let mut by_shard = BTreeMap::<_, Vec<_>>::new();
+    for peer in peers.iter_mut().filter(|peer| peer.details.is_some()) {
+        by_shard.entry(GroupId::of(&peer.name)).or_default().push(peer);
+    }
+    let mut asked = Vec::new();
+    for (id, peers) in by_shard {
+        asked.push(async move {
+            tokio::time::timeout(site.cluster.timeout, site.await_leader(id)).await.ok();
+            let errand = Errand::Backlogs(peers.iter().map(|peer| peer.name.clone()).collect());
+            let mut loads = match site.ask_leader(id, errand, Default::default()).await {
+                Ok((Finding::Backlogs(loads), _)) => loads.into_iter(),
+                _ => Default::default(),
+            };
+            for peer in peers {
+                peer.details = peer
+                    .details
+                    .take()
+                    .zip(loads.next())
+                    .map(|(details, backlog)| PeerDetails { backlog, ..details });
+            }
+        });
+    }
+    futures_util::future::join_all(asked).await;
+    peers
+}
+
+/// Adds what the nodes know of these peers' connections and backlogs.
+async fn with_presence(site: &Arc<Site>, peers: Vec<PeerInfo>) -> Vec<PeerInfo> {
+    let mut peers = with_backlogs(site, peers).await;
     let names = peers.iter().map(|peer| peer.name.clone()).collect();
     for (_, finding) in site.ask_all(Errand::Presence(names)).await {
         let Ok(Finding::Presence(found)) = finding else { continue };
@@ -303,14 +333,12 @@ fn describe(
     {
         return Ok(None);
     }
-    let details = |loads: [Load; 2]| PeerDetails {
-        backlog: loads[0] + loads[1],
+    let details = sees_details.then(|| PeerDetails {
+        backlog: Load::ZERO,
         max_backlog: peer.max_backlog(site.settings().outbox_cap()),
         flow: peer.flow(policy),
         rate: peer.rate(policy),
-    };
-    let outbox = sees_details.then(|| site.shard_of(&name).read(|state| state.outbox(&name))).transpose()?;
-    let details = outbox.map(|outbox| details(outbox.load));
+    });
     Ok(Some(PeerInfo {
         name,
         profile: peer.profile,

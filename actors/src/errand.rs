@@ -35,6 +35,7 @@ pub(crate) enum Errand {
     /// Closes a peer's connections, but for this client's.
     Kick(Name, Incarnation),
     Presence(Vec<Name>),
+    Backlogs(Vec<Name>),
     /// Applies the command in the payload to the directory.
     Commit,
     /// Answered when the node has applied this entry of the directory, and acted on it.
@@ -67,6 +68,7 @@ pub(crate) enum Finding {
     /// With the index of an entry at or after the command's.
     Committed(Applied, Option<u64>),
     Excluded(bool),
+    Backlogs(Vec<Load>),
     Backup(Result<waypost_transport::backup::BackupResponse, String>),
 }
 
@@ -94,6 +96,14 @@ pub(crate) async fn run(
             lines.retain(|line| line.incarnation != spared && !line.is_guest);
             lines.iter().for_each(|line| line.end(Ending::Kicked, "an operator closed this connection"));
             Finding::Count(lines.len() as u64)
+        }
+        Errand::Backlogs(names) => {
+            let backlog = |name| {
+                site.shard_of(name)
+                    .read(|state| state.outbox(name))
+                    .map(|outbox| outbox.load[0] + outbox.load[1])
+            };
+            Finding::Backlogs(names.iter().map(backlog).collect::<Result<_, _>>()?)
         }
         Errand::Commit => {
             let applied =

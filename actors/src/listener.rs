@@ -58,8 +58,10 @@ impl Listener {
                 incoming = self.endpoint.accept() => incoming,
             };
             let Some(incoming) = incoming else { return "the UDP socket has failed".into() };
+            // Clients are turned away once they have said what they are, so that a node still gets in.
+            let for_nodes = if self.site.cluster.is_alone() { 0 } else { MAX_GREETINGS };
             if greetings.len() >= MAX_GREETINGS
-                || self.endpoint.open_connections() >= self.site.settings().max_connections
+                || self.endpoint.open_connections() >= self.site.settings().max_connections + for_nodes
             {
                 incoming.refuse();
             } else if greetings.len() >= MAX_GREETINGS / 2 && incoming.may_retry() {
@@ -118,6 +120,13 @@ impl Listener {
                 }
                 if name.kind() != Kind::Peer {
                     return Err(denied(format!("{name} is not a peer")));
+                }
+                let (most, nodes) = (self.site.settings().max_connections, self.site.cluster.others().len());
+                if self.endpoint.open_connections() > most + 4 * nodes && nodes > 0 {
+                    return Err(Hangup::Local(
+                        Ending::Stranded,
+                        format!("this node has {most} connections, which is the limit"),
+                    ));
                 }
                 let most = self.site.settings().max_connections_per_peer;
                 if self.site.grounds.roster.others(&name, incarnation) >= most {

@@ -186,6 +186,11 @@ impl Node {
                 return Err(StartError::Renamed(known.name));
             }
             (Some(known), _) => known,
+            (None, None) if !home.others()?.is_empty() => {
+                return Err(StartError::Join(
+                    "an earlier attempt was cut short: give the same invite again".into(),
+                ));
+            }
             (None, None) => {
                 Identity::create(Newcomer::new(name), None, seed).map_err(|error| unsound(&error))?
             }

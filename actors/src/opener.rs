@@ -33,12 +33,13 @@ pub(crate) struct Opener {
 impl Opener {
     pub(crate) async fn open(&mut self, grounds: &Arc<Grounds>) -> Result<Arc<Site>, StartError> {
         let (home, others) = (&grounds.home, grounds.home.others()?);
-        let is_wiped = !home.data().exists() && !others.is_empty();
+        let is_wiped = !home.data().exists() && others.len() > 1;
         if is_wiped || !self.identity.has_data {
             home.save(&self.identity)?;
         }
         let site = match self.open_once(grounds, &others).await {
-            Err(Error::Damaged(damage)) if !others.is_empty() => {
+            // With one other node there is no majority without this one, and so no refill.
+            Err(Error::Damaged(damage)) if others.len() > 1 => {
                 tracing::error!("{damage}: this node sets its data aside, and is refilled from the others");
                 (self.identity.id, self.identity.has_data) = (NodeId::random(), false);
                 home.save(&self.identity)?;

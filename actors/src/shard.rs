@@ -31,6 +31,7 @@ const ENTRIES_IN_FLIGHT: usize = 2;
 const ENTRY_COMMANDS: usize = 1024;
 const ENTRY_BYTES: u64 = 4 << 20;
 /// What a shard takes in a second while a follower that catches up would otherwise never do so.
+/// It falls with the square of the follower's lag.
 const PACED: Load = Load::new(5000, 8 << 20);
 
 pub(crate) struct Submission {
@@ -81,7 +82,7 @@ impl Shard {
             returns.push((outbox, sequel, permit));
         }
         let pause = bytes as f64 / PACED.bytes as f64 + commands.len() as f64 / PACED.count as f64;
-        self.paced = self.group.is_outrunning().then(|| now + Duration::from_secs_f64(pause));
+        self.paced = self.group.overrun().map(|times| now + Duration::from_secs_f64(pause * times * times));
         let group = self.group.clone();
         self.proposing =
             Some((async move { group.propose(Proposal::new(commands, bodies)).await }.boxed(), returns));

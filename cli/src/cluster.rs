@@ -95,13 +95,13 @@ async fn assign(node: &Name, duty: Duty, outcome: &str, context: &Context) -> Re
         while !is_done {
             tokio::time::sleep(GLANCE).await;
             let status = client.cluster().await?;
-            let left = status.nodes.iter().find(|other| other.name == *node).map(|node| node.voter_of);
+            let left = status.nodes.iter().find(|other| other.name == *node);
             bar.set_message(format!(
                 "{node} still votes in {} shards. Ctrl-C stops only this wait.",
-                left.unwrap_or(0)
+                left.map_or(0, |node| node.voter_of)
             ));
             bar.tick();
-            is_done = left.is_none() || (duty == Duty::Draining && left == Some(0));
+            is_done = left.is_none_or(|node| duty == Duty::Draining && !node.votes);
         }
         bar.finish_and_clear();
         Ok(())
@@ -113,7 +113,7 @@ async fn assign(node: &Name, duty: Duty, outcome: &str, context: &Context) -> Re
 pub(crate) fn status_json(
     ClusterStatus { nodes, healthy, tolerates, terms, problems }: &ClusterStatus,
 ) -> Value {
-    let node = |NodeStatus { name, addresses, duty, up, leads, voter_of }: &NodeStatus| {
+    let node = |NodeStatus { name, addresses, duty, up, leads, voter_of, .. }: &NodeStatus| {
         json!({
             "name": name, "up": up, "leads": leads, "voter_of": voter_of,
             "duty": duty.to_string(), "addresses": addresses,
@@ -125,7 +125,7 @@ pub(crate) fn status_json(
 
 fn status_text(status: &ClusterStatus) -> String {
     let heading = ["NODE", "STATE", "DUTY", "LEADS", "VOTER OF", "ADDRESS"].map(String::from);
-    let row = |NodeStatus { name, addresses, duty, up, leads, voter_of }: &NodeStatus| {
+    let row = |NodeStatus { name, addresses, duty, up, leads, voter_of, .. }: &NodeStatus| {
         let (state, addresses) = (if *up { "up" } else { "down" }, terminal::one_line(&addresses.join(",")));
         [name.to_string(), state.into(), duty.to_string(), leads.to_string(), voter_of.to_string(), addresses]
     };

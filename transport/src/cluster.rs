@@ -104,6 +104,8 @@ pub struct NodeStatus {
     pub leads: u32,
     /// How many shards it votes in.
     pub voter_of: u32,
+    /// Whether it votes in any group, the directory included.
+    pub votes: bool,
 }
 
 /// The answer to [`Hello::Join`](crate::frame::Hello::Join).

@@ -29,7 +29,6 @@ use super::BackupError;
 use crate::{
     NodeOptions, StartError,
     authority::Certified,
-    cluster::stand_alone,
     home::{Home, Identity, Newcomer},
 };
 
@@ -180,7 +179,7 @@ pub async fn restore(path: &Path, options: NodeOptions) -> Result<Archive, Backu
         reader = rest;
     }
     restoring.finish().await?;
-    stand_alone(store).await?;
+    waypost_storage::store::Store::survive(store).await?;
     identity.has_data = true;
     home.save(&identity)?;
     unfinished.0 = None;

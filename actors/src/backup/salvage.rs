@@ -16,7 +16,7 @@ use waypost_storage::{
 use waypost_transport::Timestamp;
 
 use super::{BackupError, archive::Unfinished};
-use crate::{NodeOptions, StartError, cluster::stand_alone, home::Home};
+use crate::{NodeOptions, StartError, home::Home};
 
 /// A home that is locked and has been read.
 struct Examined {
@@ -61,7 +61,7 @@ pub async fn salvage(options: NodeOptions, alone: bool) -> Result<(Findings, Opt
     (store.disk, store.index_dir) = (Arc::new(RealDisk(fresh.clone())), fresh.join("index"));
     store.log.progress = Progress::default();
     let findings = survey.salvage(store.clone()).await?;
-    stand_alone(store).await?;
+    waypost_storage::store::Store::survive(store).await?;
 
     unfinished.0 = None;
     let swap = || {

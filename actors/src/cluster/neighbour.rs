@@ -1,6 +1,12 @@
 //! This node's connections to another: dialled, watched by its pulse, and dialled again.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use futures_util::{
     FutureExt, TryFutureExt,
@@ -102,9 +108,10 @@ impl Cluster {
         })
     }
 
-    async fn connect(&self, member: &Member) -> Result<Connection, Hangup> {
+    async fn connect(&self, member: &Member, answered: &AtomicBool) -> Result<Connection, Hangup> {
         let hello = Hello::Node(self.own.clone(), member.id);
         let mut link = dial(&self.endpoint, &self.tls, &member.addresses, self.timeout, &hello).await?;
+        answered.store(true, Relaxed);
         link.control.inlet.next::<()>().await?;
         Ok(link.connection)
     }
@@ -136,15 +143,15 @@ pub(super) async fn tend(site: Arc<Site>, id: NodeId) -> NodeId {
     let cluster = &*site.cluster;
     let known = || cluster.picture().others.get(&id).map(|other| (other.member.clone(), other.knocks));
     while let Some((member, knocks)) = known() {
-        let mut was_up = false;
+        let (mut was_up, answered) = (false, AtomicBool::new(false));
         // A node that has just dialled this one is back, and need not wait out an attempt that has backed off.
         let knocked = async {
             sleep(cluster.timeout / 2).await;
-            let is_cause = |other: &super::Neighbour| other.contact.is_none() && other.knocks > knocks;
+            let is_cause = |other: &super::Neighbour| !answered.load(Relaxed) && other.knocks > knocks;
             cluster.until(|picture| picture.others.get(&id).is_none_or(is_cause)).await
         };
         let hangup = tokio::select! {
-            Err(hangup) = visit(&site, &member, &mut was_up) => hangup,
+            Err(hangup) = visit(&site, &member, &answered, &mut was_up) => hangup,
             () = knocked => continue,
         };
         if matches!(&hangup, Hangup::Lost(error) if Ending::Denied.caused(error)) {
@@ -159,10 +166,15 @@ pub(super) async fn tend(site: Arc<Site>, id: NodeId) -> NodeId {
     id
 }
 
-async fn visit(site: &Site, member: &Member, was_up: &mut bool) -> Result<Infallible, Hangup> {
+async fn visit(
+    site: &Site,
+    member: &Member,
+    answered: &AtomicBool,
+    was_up: &mut bool,
+) -> Result<Infallible, Hangup> {
     let cluster = &*site.cluster;
     let silent = |_| Hangup::restart("it does not answer");
-    let both = try_join(cluster.connect(member), cluster.connect(member));
+    let both = try_join(cluster.connect(member, answered), cluster.connect(member, answered));
     let (control, bulk) = timeout(4 * cluster.timeout, both).await.map_err(silent)??;
     let mut connections = Some(Connections { control: control.clone(), bulk: bulk.clone() });
     let mut pulses = Channel::open(&control).await?;

@@ -70,6 +70,7 @@ impl Site {
             duty: *duty,
             up: is_up(member.id),
             leads: leads[1..].iter().flatten().filter(|lead| lead.reign.node == member.id).count() as u32,
+            votes: voters.iter().any(|voters| voters.contains(&member.id)),
             voter_of: voters[1..].iter().filter(|voters| voters.contains(&member.id)).count() as u32,
         };
         Ok(ClusterStatus {

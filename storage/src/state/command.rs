@@ -76,8 +76,9 @@ pub enum Command {
     Expire(Timestamp),
     /// To the roll of nodes, which is in the directory.
     Roll(super::RollChange),
-    /// Leaves out the places that a lost part of the named outbox may have given away.
-    Skip(Name),
+    /// Leaves out the places that a lost part of the named outbox may have given away, in the
+    /// cluster's recovery of this number.
+    Skip(Name, u64),
 }
 
 impl Command {

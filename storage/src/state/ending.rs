@@ -79,12 +79,12 @@ impl State {
     }
 
     /// Clients may know ids that this copy never heard of. None of those may come to name another message.
-    pub(super) fn skip(&mut self, name: &Name) -> Result<Applied, Error> {
+    pub(super) fn skip(&mut self, name: &Name, recovery: u64) -> Result<Applied, Error> {
         const STRIDE: Seq = 1_000_000_000_000;
         let outbox = self.outbox_mut(name)?;
         // Nor does it know what was delivered.
         outbox.lanes.iter_mut().for_each(|lane| lane.delivered_below = outbox.last_seq + 1);
-        outbox.last_seq += STRIDE;
+        outbox.last_seq = outbox.last_seq.max((recovery - 1) * STRIDE) + STRIDE;
         outbox.forgotten_below = outbox.last_seq + 1;
         Ok(Applied::Done)
     }

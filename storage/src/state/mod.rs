@@ -149,7 +149,7 @@ impl State {
             Command::Sweep(now) => self.sweep(*now),
             Command::Expire(now) => self.expire(*now),
             Command::Roll(change) => self.change_roll(change),
-            Command::Skip(name) => self.skip(name),
+            Command::Skip(name, recovery) => self.skip(name, *recovery),
         };
         let applied = proposal.commands.iter().map(apply).collect::<Result<_, _>>()?;
         self.erase_unleased(&proposal.commands)?;

@@ -44,6 +44,8 @@ pub struct Roll {
     pub seats: Vec<Seat>,
     /// Ids that are never heard again.
     pub retired: BTreeSet<NodeId>,
+    /// How often one node has outlived the others.
+    pub recoveries: u64,
     invites: Vec<NodeInvite>,
 }
 
@@ -137,6 +139,7 @@ impl Roll {
             &RollChange::Outlive(id) => {
                 self.retire(|other| other != id);
                 self.retired.remove(&id);
+                self.recoveries += 1;
                 self.seats.iter_mut().for_each(|seat| seat.duty = Duty::Serving);
             }
         }

@@ -17,7 +17,7 @@ use openraft::{
     },
 };
 use serde::de::DeserializeOwned;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::timeout};
 use waypost_transport::{cluster::NodeId, ending::Hangup, quic::Channel};
 
 use super::{
@@ -26,6 +26,9 @@ use super::{
     raft::{Snapshot, Types, Vote},
     snapshot::Image,
 };
+
+/// A snapshot holds entries back and may slow senders, so one that does not move is given up.
+const STUCK: std::time::Duration = std::time::Duration::from_secs(30);
 
 type Reply<T> = Result<T, RPCError<Types>>;
 
@@ -53,7 +56,7 @@ impl RaftNetworkFactory<Types> for Callers {
     }
 }
 
-/// No call has a timeout of its own: all fail together when the other node falls silent.
+/// Calls have no timeouts of their own: all fail together when the other node falls silent.
 pub(super) struct Caller {
     core: Arc<Core>,
     id: GroupId,
@@ -87,10 +90,10 @@ impl Caller {
         let mut channel = self.core.call(self.to, Track::Bulk, &call).await?;
         while let Some((part, payload)) = export.next().await.map_err(Hangup::restart)? {
             channel.outlet.push(&SnapshotFrame::Some(part), payload, None);
-            channel.outlet.flushed().await?;
+            timeout(STUCK, channel.outlet.flushed()).await.map_err(Hangup::restart)??;
         }
         channel.outlet.say(&SnapshotFrame::None).await?;
-        Ok(channel.inlet.next().await?.head)
+        Ok(timeout(10 * STUCK, channel.inlet.next()).await.map_err(Hangup::restart)??.head)
     }
 }
 
@@ -124,6 +127,13 @@ impl RaftNetworkV2<Types> for Caller {
             let Channel { inlet, outlet } = appends.insert(channel);
             // One token for each request that is under way, which QUIC's flow control bounds.
             let (sent, owed) = mpsc::unbounded_channel();
+            let mut abandoned = core.replica(*id).abandoned.subscribe();
+            let (to, carries_entries) = (*to, *track == Track::Bulk);
+            let abandoning = async move {
+                while abandoned.changed().await.is_ok()
+                    && !(carries_entries && abandoned.borrow().contains(&to))
+                {}
+            };
             let writing = async move {
                 while let Some(request) = requests.next().await {
                     let outcome = core.send_entries(*id, outlet, request).await;
@@ -156,7 +166,13 @@ impl RaftNetworkV2<Types> for Caller {
                 let goes_on = matches!(answer, Ok(Ok(_)));
                 Some((answer, goes_on.then_some((writing, inlet, owed, is_in_step))))
             });
-            Ok(answers.boxed())
+            let given_up =
+                stream::once(abandoning.map(|()| Some(Err(unreachable(Hangup::restart("it lags too far"))))));
+            let answers = stream::select(
+                answers.map(Some).chain(stream::iter([None])),
+                given_up.chain(stream::iter([None])),
+            );
+            Ok(answers.scan((), |(), answer| std::future::ready(answer)).boxed())
         })
     }
 

@@ -12,7 +12,7 @@ use openraft::{Config, ServerState, SnapshotPolicy, error::Fatal, raft::ClientWr
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
-use waypost_transport::Name;
+use waypost_transport::{Name, cluster::NodeId};
 
 use super::{
     Core,
@@ -73,6 +73,8 @@ pub(super) struct Replica {
     pub(super) applied: Mutex<AppliedState>,
     pub(super) entries: Mutex<Entries>,
     pub(super) retention: Mutex<Retention>,
+    /// Names the followers that lag too far to be waited for. Raft purges nothing while it streams to one.
+    pub(super) abandoned: watch::Sender<BTreeSet<NodeId>>,
     /// Damaged bodies of entries that may be uncommitted, with the entries' indexes.
     pub(super) flawed: Mutex<Vec<(u64, Location)>>,
 }
@@ -83,6 +85,8 @@ pub(super) struct AppliedState {
     /// Cleared while the state changes. If a change fails halfway it stays cleared, and the state
     /// is neither read nor checkpointed again.
     pub(super) whole: bool,
+    /// If so, an entry that Raft read a moment ago may name bodies where they no longer are.
+    pub(super) has_moved_entries: bool,
 }
 
 impl Core {

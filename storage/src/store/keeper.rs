@@ -172,7 +172,11 @@ impl Store {
         let noted =
             self.groups.iter().zip(reached.await?).map(|(group, at)| group.note_checkpoint(at.log_id));
         futures_util::future::try_join_all(noted).await?;
-        self.core.keep(|keeper, core| keeper.compact(core)).await
+        let compact = |keeper: &mut Keeper, core: &Core| {
+            GroupId::all().try_for_each(|id| core.move_stuck_entries(id))?;
+            keeper.compact(core)
+        };
+        self.core.keep(compact).await
     }
 
     /// Gives back the segments that the latest checkpoint freed, as far as Raft has let go of them.

@@ -45,7 +45,9 @@ impl Machine {
         let results = self.core.change(self.id, |applied| {
             applied.reached.log_id = Some(log_id);
             applied.state.tally.is_counting = is_own;
-            match payload {
+            let moved =
+                applied.has_moved_entries.then(|| self.core.replica(self.id).entries.lock().get(log_id));
+            match moved.flatten().map_or(payload, |moved| moved.payload) {
                 EntryPayload::Normal(proposal) => return applied.state.apply(&proposal),
                 EntryPayload::Membership(members) => {
                     applied.reached.membership = StoredMembership::new(Some(log_id), members)

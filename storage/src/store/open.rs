@@ -69,9 +69,9 @@ impl Core {
                 return Err(disk.damage(votes::FILE, 0, "the file is missing").into());
             }
             let state = State::new(Rows::new(index.tree(id).clone()), live)?;
-            let applied = Mutex::new(AppliedState { state, reached, whole: true });
-            let (retention, flawed) = Default::default();
-            replicas.push(Replica { applied, entries: Mutex::new(entries), retention, flawed });
+            let applied = Mutex::new(AppliedState { state, reached, whole: true, has_moved_entries: false });
+            let (retention, flawed, abandoned) = Default::default();
+            replicas.push(Replica { applied, entries: Mutex::new(entries), retention, flawed, abandoned });
         }
 
         // No file was changed up to here, so a store that is refused stays as it was found.
@@ -125,6 +125,11 @@ pub(super) fn replay(
         Record::<super::raft::Entry>::Entry(id, entry) => (id, entry.log_id.index, Some(entry)),
         Record::Truncate(id, from) => (id, from, None),
         Record::Copies => return Ok(()),
+        Record::Moved(id, moved) => {
+            let entries = logs.get_mut(id.index()).ok_or_else(|| unreadable("it names no group"))?;
+            entries.replace_tail(commit, moved, bodies);
+            return Ok(());
+        }
     };
     let entries = logs.get_mut(id.index()).ok_or_else(|| unreadable("it names no group"))?;
     entries.truncate(from);

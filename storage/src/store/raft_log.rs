@@ -30,6 +30,8 @@ pub(super) enum Record<E = Entry> {
     Truncate(GroupId, u64),
     /// Copies of older bodies. They count only once a checkpoint refers to them.
     Copies,
+    /// The group's last entries once more, each after the number of its bodies.
+    Moved(GroupId, Vec<(usize, E)>),
 }
 
 /// The entries that are not purged. Their bodies stay in the commit log.
@@ -89,6 +91,13 @@ impl Entries {
 
     pub(super) fn purged_index(&self) -> Option<u64> {
         self.purged.map(|purged| purged.index)
+    }
+
+    pub(super) fn get(&self, log_id: LogId) -> Option<Entry> {
+        self.by_index
+            .get(&log_id.index)
+            .map(|logged| logged.entry.clone())
+            .filter(|entry| entry.log_id == log_id)
     }
 
     pub(super) fn all(&self) -> Vec<Entry> {

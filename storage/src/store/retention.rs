@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use tokio::time::Instant;
 use waypost_transport::{Load, cluster::NodeId};
 
 use super::{Core, Group, raft::LogId};
@@ -16,6 +17,10 @@ use crate::{Error, log::SegmentId};
 const KEPT_COMMANDS: u64 = 100_000;
 /// The log that is kept for a follower, in spans between checkpoints.
 const KEPT_CHECKPOINTS: u64 = 8;
+/// How many times as much is kept for one that is catching up. Senders are slowed meanwhile.
+const MOST_OVERRUN: f64 = 8.0;
+/// One that has taken no entry for this long is not catching up.
+const STILL: Duration = Duration::from_secs(3);
 
 /// Segments that are not reused while it exists.
 pub(super) enum Pin {
@@ -56,8 +61,10 @@ pub(super) struct Retention {
     holds: Vec<Weak<Matched>>,
     /// How far the slowest follower is, by the leader's word. A new leader starts from it.
     floor: Matched,
-    before: BTreeMap<NodeId, Matched>,
-    is_outrunning: bool,
+    /// Where each follower was at the last look, and when it got there.
+    before: BTreeMap<NodeId, (Matched, Option<Instant>)>,
+    /// How many times its cap the slowest follower lags, if more than once.
+    overrun: Option<f64>,
 }
 
 impl Retention {
@@ -68,29 +75,35 @@ impl Retention {
     }
 
     /// The last entry that may go. `matched` is `None` on a follower. A follower that lags by more
-    /// than `cap` is given up, to be sent a snapshot; one that still moves has twice that.
+    /// than `cap` is given up, to be sent a snapshot, unless it still moves or is being sent one.
     fn purgeable(
         &mut self,
-        matched: Option<BTreeMap<NodeId, Matched>>,
+        now: Instant,
+        matched: Option<&BTreeMap<NodeId, Matched>>,
         lag: impl Fn(Matched) -> Option<Load>,
         cap: Load,
     ) -> Matched {
         self.holds.retain(|hold| hold.strong_count() > 0);
-        let mut needs: Vec<_> =
-            self.holds.iter().filter_map(Weak::upgrade).map(|hold| (*hold, true)).collect();
-        match &matched {
-            Some(matched) => needs.extend(matched.iter().map(|(node, &index)| {
-                (index.or(self.floor), self.before.get(node).is_some_and(|before| *before != index))
-            })),
-            None => needs.push((self.floor, true)),
-        }
-        needs.retain(|&(index, moves)| {
-            lag(index).is_some_and(|lag| lag.fits(if moves { cap + cap } else { cap }))
-        });
-        let least = needs.iter().map(|(index, _)| *index).min().unwrap_or(Some(u64::MAX));
-        self.is_outrunning = matched.is_some() && lag(least).is_some_and(|lag| !lag.fits(cap));
-        if let Some(matched) = matched {
-            (self.floor, self.before) = (least, matched);
+        let seen = |(node, &index): (&NodeId, &Matched)| {
+            let moved =
+                self.before.get(node).and_then(|&(was, moved)| if was == index { moved } else { Some(now) });
+            (*node, (index, moved))
+        };
+        self.before = matched.into_iter().flatten().map(seen).collect();
+        let holds = self.holds.iter().filter_map(Weak::upgrade).map(|hold| (*hold, true));
+        let followers = self.before.values();
+        let followers =
+            followers.map(|(index, moved)| (index.or(self.floor), moved.is_some_and(|at| now - at < STILL)));
+        let needs = holds.chain(followers).chain(matched.is_none().then_some((self.floor, false)));
+        let times =
+            |lag: Load| (lag.count as f64 / cap.count as f64).max(lag.bytes as f64 / cap.bytes as f64);
+        let is_kept = |&(index, moves): &(Matched, bool)| {
+            lag(index).is_some_and(|lag| lag.fits(cap) || (moves && times(lag) <= MOST_OVERRUN))
+        };
+        let least = needs.filter(is_kept).map(|(index, _)| index).min().unwrap_or(Some(u64::MAX));
+        self.overrun = lag(least).filter(|lag| matched.is_some() && !lag.fits(cap)).map(times);
+        if matched.is_some() {
+            self.floor = least;
         }
         least
     }
@@ -107,9 +120,10 @@ impl Group {
         self.core.replica(self.id).retention.lock().floor = floor;
     }
 
-    /// Whether a follower that is catching up will never do so unless senders slow down.
-    pub fn is_outrunning(&self) -> bool {
-        self.core.replica(self.id).retention.lock().is_outrunning
+    /// Set while a follower that is catching up will never do so unless senders slow down: how many
+    /// times what is usually kept for it it lags.
+    pub fn overrun(&self) -> Option<f64> {
+        self.core.replica(self.id).retention.lock().overrun
     }
 
     /// Lets Raft know of a checkpoint, and purges the entries before it that nobody needs.
@@ -127,7 +141,11 @@ impl Group {
             Some(Load::new(commands, segments * u64::from(core.options.log.segment_bytes)))
         };
         let followers = view.role.leads.map(|_| view.matched);
-        let purgeable = replica.retention.lock().purgeable(followers, lag, cap).min(Some(reached.index));
+        let purgeable = replica
+            .retention
+            .lock()
+            .purgeable(Instant::now(), followers.as_ref(), lag, cap)
+            .min(Some(reached.index));
         let Some(upto) = purgeable.filter(|_| purgeable > replica.entries.lock().purged_index()) else {
             return Ok(());
         };
@@ -136,6 +154,8 @@ impl Group {
             let wait = raft.wait(Some(Duration::from_secs(1)));
             wait.metrics(|metrics| metrics.snapshot >= Some(reached), "a snapshot").await.ok();
             raft.trigger().purge_log(upto).await.ok();
+            let behind = followers.into_iter().flatten().filter(|(_, matched)| *matched < Some(upto));
+            replica.abandoned.send_replace(behind.map(|(node, _)| node).collect());
         }
         Ok(())
     }
@@ -147,15 +167,17 @@ mod tests {
 
     #[test]
     fn a_follower_that_stands_is_given_up_at_the_cap_and_one_that_moves_slows_the_senders_first() {
-        let mut retention = Retention::default();
-        let mut round = |last: u64, slow: u64| {
+        let (mut retention, start) = (Retention::default(), Instant::now());
+        let mut round = |seconds, last: u64, slow: u64| {
             let matched = [(NodeId(1), Some(last)), (NodeId(2), Some(slow))].into();
             let lag = |index: Matched| Some(Load::new(last.saturating_sub(index?), 0));
-            (retention.purgeable(Some(matched), lag, Load::new(100, 0)), retention.is_outrunning)
+            let now = start + Duration::from_secs(seconds);
+            (retention.purgeable(now, Some(&matched), lag, Load::new(100, 1)), retention.overrun)
         };
-        assert_eq!(round(100, 10), (Some(10), false));
-        assert_eq!(round(200, 20), (Some(20), true));
-        assert_eq!(round(200, 20), (Some(200), false));
-        assert_eq!(round(400, 30), (Some(400), false));
+        assert_eq!(round(0, 100, 10), (Some(10), None));
+        assert_eq!(round(1, 220, 20), (Some(20), Some(2.0)));
+        assert_eq!(round(2, 320, 20), (Some(20), Some(3.0)));
+        assert_eq!(round(5, 320, 20), (Some(320), None));
+        assert_eq!(round(6, 900, 30), (Some(900), None));
     }
 }

@@ -3,17 +3,21 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use openraft::{Membership, StoredMembership, vote::RaftLeaderId};
+use waypost_transport::{Kind, Name};
 
 use super::{
     Core, GroupId, Store, StoreOptions,
     machine::Machine,
     raft::{LeaderId, LogId},
 };
-use crate::Error;
+use crate::{
+    Error,
+    state::{Command, Proposal, RollChange, State},
+};
 
 /// What a survivor had of a group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Remains {
+pub(super) enum Remains {
     /// A voter's copy, which lacks only what had not yet reached it.
     Voter,
     /// A copy that was still being filled, or no longer was.
@@ -22,26 +26,81 @@ pub enum Remains {
     Nothing,
 }
 
+/// What a recovery found.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Recovery {
+    /// The nodes that were taken off the roll.
+    pub removed: Vec<Name>,
+    /// The shards of which the survivor was no voter.
+    pub lost: Vec<LostShard>,
+}
+
+/// A shard whose messages are lost, in whole or in part.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LostShard {
+    /// Its number.
+    pub shard: usize,
+    /// Whether the survivor had a copy that was incomplete or old, rather than none.
+    pub is_partial: bool,
+    /// The outboxes in it.
+    pub outboxes: Vec<Name>,
+}
+
 impl Store {
-    /// Applies every entry in the log, since any may have been confirmed, and makes the node the
-    /// only voter of every group. The store must be closed. Tells what there was of each group.
-    pub async fn survive(options: StoreOptions) -> Result<Vec<(GroupId, Remains)>, Error> {
+    /// Makes a closed store a cluster of one, whose history may lack its end. Every entry in the log
+    /// is applied, since any may have been confirmed. It is one checkpoint, so it happens whole or not at all.
+    pub async fn survive(mut options: StoreOptions) -> Result<Recovery, Error> {
+        options.log.create = false;
         let core = crate::blocking(move || Ok(Arc::new(Core::open(options)?.0))).await?;
         let working = core.clone();
-        let remains = crate::blocking(move || {
-            if working.replica(GroupId::DIRECTORY).entries.lock().last().is_none() {
-                return Err(Error::Snapshot("this node never got the directory".into()));
-            }
-            let remains =
-                GroupId::all().map(|id| Ok((id, working.stand_alone(id)?))).collect::<Result<_, Error>>()?;
-            working.with_keeper(|keeper| keeper.checkpoint(&working)).map(|()| remains)
+        let recovery = crate::blocking(move || {
+            let recovery = working.outlive()?;
+            working.with_keeper(|keeper| keeper.checkpoint(&working)).map(|()| recovery)
         });
-        let remains = remains.await;
-        core.log.close().await.and(remains)
+        let recovery = recovery.await;
+        core.log.close().await.and(recovery)
     }
 }
 
+fn apply(state: &mut State, commands: Vec<Command>) -> Result<(), Error> {
+    state.apply(&Proposal::new(commands, Vec::new())).map(drop)
+}
+
 impl Core {
+    fn outlive(self: &Arc<Self>) -> Result<Recovery, Error> {
+        let own = self.options.node_id;
+        if self.stand_alone(GroupId::DIRECTORY)? == Remains::Nothing {
+            return Err(Error::Snapshot("this node never got the directory".into()));
+        }
+        let (roll, names) = self.change(GroupId::DIRECTORY, |applied| {
+            let (roll, mut names) = (applied.state.roll()?, Vec::new());
+            // A channel too: its members may have copies of places that it has yet to give out.
+            for kind in [Kind::Peer, Kind::Queue, Kind::Channel] {
+                names
+                    .extend(applied.state.records(kind, None, usize::MAX)?.into_iter().map(|(name, _)| name));
+            }
+            apply(&mut applied.state, vec![Command::Roll(RollChange::Outlive(own))]).map(|()| (roll, names))
+        })?;
+        let others = roll.seats.into_iter().filter(|seat| seat.member.id != own);
+        let mut recovery =
+            Recovery { removed: others.map(|seat| seat.member.name).collect(), lost: Vec::new() };
+        for id in GroupId::all().skip(1) {
+            let remains = self.stand_alone(id)?;
+            let outboxes: Vec<_> = names.iter().filter(|name| GroupId::of(name) == id).cloned().collect();
+            let skips =
+                outboxes.iter().map(|name| Command::Skip(name.clone(), roll.recoveries + 1)).collect();
+            self.change(id, |applied| apply(&mut applied.state, skips))?;
+            if remains != Remains::Voter {
+                recovery.lost.push(LostShard {
+                    shard: id.index(),
+                    is_partial: remains == Remains::Partial,
+                    outboxes,
+                });
+            }
+        }
+        Ok(recovery)
+    }
+
     pub(super) fn stand_alone(self: &Arc<Self>, id: GroupId) -> Result<Remains, Error> {
         let (own, entries) = (self.options.node_id, self.replica(id).entries.lock().all());
         entries

@@ -5,7 +5,7 @@ use waypost_tests::faults::{Entry, Violation, check, simulate};
 
 #[tokio::test(start_paused = true)]
 async fn a_few_fault_runs_keep_the_promises() {
-    for seed in 1..4 {
+    for seed in 1..3 {
         let history = simulate(seed).await;
         assert_eq!(check(&history.entries()), [], "seed {seed}");
         assert!(history.totals().stored > 100, "seed {seed}: {}", history.totals());

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use waypost_actors::StartError;
-use waypost_client::{Client, Credentials, Denial, Error, Profile, Role, enrol};
-use waypost_tests::{Oracle, name, store, until};
+use waypost_client::{Client, Credentials, Denial, Error, Options, Profile, Role, enrol};
+use waypost_storage::store::GroupId;
+use waypost_tests::{Oracle, name, queue, store, stored, until};
 
 use crate::{cluster, crowd};
 
@@ -102,4 +103,39 @@ async fn peers_enrol_with_the_first_node_gone_and_a_home_remembers_the_nodes_tha
     let late = cluster.peer("late").await;
     store(&connect(cluster.options.clone()).await, late.name(), 0..3, 8).await;
     Oracle::default().take_all(&mut late.receive().await.unwrap(), 3).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shard_without_a_majority_pins_no_disk_and_commits_what_it_held_when_it_has_one_again() {
+    let mut cluster = cluster(5).await;
+    let names = || (0..).map(|number| name(&format!("peer-{number}")));
+    let in_shard = |shard| names().find(|name| GroupId::of(name).index() == shard).unwrap();
+    // n1 votes in shard 1 with n2 and n3, and in shard 4 with n4 and n0.
+    let (stuck, busy) = (cluster.peer(in_shard(1).as_str()).await, cluster.peer(in_shard(4).as_str()).await);
+    store(&cluster.admin, stuck.name(), 0..1, 1000).await;
+    assert_eq!(
+        cluster.admin.peer(stuck.name()).await.unwrap().details.unwrap().backlog.count,
+        1,
+        "n0 has no copy"
+    );
+    let patient = Options { timeout: None, ..cluster.options.clone() };
+    let alice = cluster.dial(1, &crate::service(&cluster, "alice").await, patient).await;
+    cluster.nodes[2].kill().await;
+    cluster.nodes[3].kill().await;
+    let waiting = queue(&alice, stuck.name(), 0..3, 1000).await;
+
+    let (mut receiver, mut oracle) = (busy.receive().await.unwrap(), Oracle::default());
+    for number in 0..120 {
+        store(&cluster.admin, busy.name(), number..number + 1, 200_000).await;
+        oracle.take(&mut receiver, 1).await;
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    until("the disk to come back", || cluster.nodes[1].disk.used() < 8_000_000).await;
+
+    cluster.nodes[1].cut_power(0).await;
+    for node in 1..3 {
+        cluster.nodes[node].restart().await.unwrap();
+    }
+    stored(waiting).await;
+    Oracle::default().take_all(&mut stuck.receive().await.unwrap(), 4).await;
 }
