@@ -22,7 +22,7 @@ use waypost_transport::{
 
 use crate::{
     errand::{Errand, Finding, Unavailable},
-    outbox::{Feeding, Flash, Part, Progress, ToOutbox},
+    outbox::{Feeding, Flash, Lack, Part, Progress, ToOutbox},
     site::Site,
 };
 
@@ -42,7 +42,7 @@ pub(crate) enum Order {
     /// Gives up on what these members lack below this place. Answered likewise.
     Miss(Party, Seq),
     /// Answered with the `Name`s of those that have room for so many bytes, once any has.
-    AwaitRoom(Vec<(Name, u64)>),
+    AwaitRoom(Vec<(Name, Lack)>),
     /// A live message from this author follows the order. Answered with a `u64`: how many it reached.
     Live(Vec<Name>, Name),
 }
@@ -146,10 +146,10 @@ impl Round<'_> {
         Ok(gather(answers).await)
     }
 
-    async fn await_room(&self, members: Vec<(Name, u64)>) -> Result<Vec<Name>, Unavailable> {
+    async fn await_room(&self, members: Vec<(Name, Lack)>) -> Result<Vec<Name>, Unavailable> {
         let mut waits = FuturesUnordered::new();
-        for (member, bytes) in members {
-            let answer = self.tell(&member, 1, 0, |reply| Feeding::AwaitRoom(bytes, reply)).await?;
+        for (member, lack) in members {
+            let answer = self.tell(&member, 1, 0, |reply| Feeding::AwaitRoom(lack, reply)).await?;
             waits.push(answer.map(|answer| answer.map(|()| member)));
         }
         let first = timeout(LONGEST_WAIT, waits.next()).await.ok().flatten();

@@ -68,6 +68,18 @@ impl Line {
         self.ending.get().is_some()
     }
 
+    /// Whether the session's end says that its client has gone. If it is the relay that restarts, or
+    /// loses a node, or the client that reconnects, the client is likely still at work.
+    pub(crate) fn has_gone(&self) -> bool {
+        self.ending.get().is_some_and(|hangup| {
+            // A guest's client is on another node, which tells it how the real session ended.
+            let is_about_the_client = self.is_guest == matches!(hangup, Hangup::Lost(_));
+            let endings = [Ending::Silent, Ending::Stalled, Ending::Kicked, Ending::Protocol, Ending::Denied];
+            hangup.is(Ending::Done)
+                || (is_about_the_client && endings.into_iter().any(|ending| hangup.is(ending)))
+        })
+    }
+
     /// Has a frame written to the control stream.
     pub(crate) fn emit(&self, frame: RelayFrame, permit: Permit) {
         self.mailbox.post(ToSession::Emit(Lane::Control, frame), permit);

@@ -283,7 +283,10 @@ impl<'a> Session<'a> {
             RelayFrame::Room(to, lane, allowance) => sending.lock().room(&to, lane, allowance),
             RelayFrame::Holding(turn) => receiving.lock().with_hold(turn, |hold| hold.granted()),
             RelayFrame::HoldEnded(Turn::REPLIES, end) => self.shared.awaited.lock().ended(now, &end),
-            RelayFrame::HoldEnded(turn, end) => receiving.lock().with_hold(turn, |hold| hold.end(end.into())),
+            RelayFrame::HoldEnded(turn, end) => {
+                receiving.lock().with_hold(turn, |hold| hold.end(end.into()));
+                progress.notify_waiters();
+            }
             RelayFrame::Drained(turn, count) => receiving.lock().with_hold(turn, |hold| hold.drained(count)),
             RelayFrame::Deliver(turn, run) => {
                 message::check(&payload, run.count).map_err(Hangup::protocol)?;
@@ -308,7 +311,8 @@ impl<'a> Session<'a> {
                 receiving.lock().with_hold(turn, |_| drop(self.shared.events.send(Event::Reminder(reminder))))
             }
             RelayFrame::Withdrawn(turn, seqs) => {
-                receiving.lock().with_hold(turn, |hold| hold.withdrawn(&seqs))
+                receiving.lock().with_hold(turn, |hold| hold.withdrawn(&seqs));
+                progress.notify_waiters();
             }
             RelayFrame::Acked => {
                 receiving.lock().acks.confirm_oldest();

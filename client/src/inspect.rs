@@ -189,6 +189,8 @@ impl<T: Send + 'static> Follower<T> {
                 );
             }
             match instalment {
+                // It missed the opening, and has only now said where its feed ends.
+                Some(_) if asked_from.is_none() => return Ok(News { node, items: Vec::new(), missed: None }),
                 Some(Instalment { items, missed, .. }) if !items.is_empty() || missed != Some(0) => {
                     return Ok(News { node, items, missed });
                 }

@@ -78,7 +78,6 @@ impl Default for Admission {
 /// How full an outbox's lane and its node are, with what is proposed.
 struct Fill {
     total: Load,
-    dead: Load,
     node: Usage,
     /// Bytes of disk.
     free: u64,
@@ -107,11 +106,11 @@ impl Admission {
             total: Load::new(0, site.store.live_bytes() + node_proposed),
             own: Load::new(0, total.bytes),
         };
-        Ok(Fill { total, dead, node, free: space.free.saturating_sub(node_proposed) })
+        Ok(Fill { total, node, free: space.free.saturating_sub(node_proposed) })
     }
 
     /// What channels may add to the outbox, and to the node. They count as one sender that holds
-    /// all live mail, so that they leave room for direct messages.
+    /// all mail, dead letters too, so that they leave room for direct messages.
     pub(super) fn room_for_copies(
         &self,
         desk: &Desk,
@@ -120,7 +119,7 @@ impl Admission {
     ) -> Result<[Load; 2], Error> {
         let fill = self.fill(desk, now, Lane::Normal)?;
         let limit = if desk.flow() == Flow::Refusing { Load::ZERO } else { desk.cap() };
-        let outbox = Usage { limit, total: fill.total, own: fill.total - fill.dead };
+        let outbox = Usage { limit, total: fill.total, own: fill.total };
         Ok([outbox.room(next_bytes), fill.room_in_node(desk, next_bytes)])
     }
 

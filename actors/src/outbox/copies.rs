@@ -26,8 +26,8 @@ pub(crate) enum Feeding {
     Copy(Seq, Arc<[Part]>, oneshot::Sender<Progress>),
     /// Records what it lacks of these places as a dead letter.
     Miss(Range<Seq>, oneshot::Sender<Progress>),
-    /// Answered when a message of this many bytes would get in.
-    AwaitRoom(u64, oneshot::Sender<()>),
+    /// Answered when the message would get in, or something else keeps it out.
+    AwaitRoom(Lack, oneshot::Sender<()>),
     /// Answered with whether a receiver was given it.
     Live(Flash, oneshot::Sender<bool>),
 }
@@ -63,14 +63,21 @@ impl Part {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Progress {
     pub(crate) next: Seq,
-    /// The bytes of the message there, if there is no room for it.
-    pub(crate) lacks: Option<u64>,
+    pub(crate) lacks: Option<Lack>,
+}
+
+/// There is no room for a member's next message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Lack {
+    pub(crate) bytes: u64,
+    /// Whether its own outbox is full, and not just its node.
+    pub(crate) is_own: bool,
 }
 
 /// A copy or a miss that was proposed. The last of a letter's answers for them all.
 #[derive(Default)]
 pub(crate) struct Fed {
-    reply: Option<(oneshot::Sender<Progress>, Option<u64>)>,
+    reply: Option<(oneshot::Sender<Progress>, Option<Lack>)>,
     _charge: [Option<Permit>; 2],
 }
 
@@ -89,7 +96,7 @@ impl Outbox {
                 take_in(&mut self.desk, &self.intakes.admission, channel, (cursor, parts, reply), permit)?
             }
             Feeding::Miss(seqs, reply) => miss(&mut self.desk, channel, seqs, reply, permit),
-            Feeding::AwaitRoom(bytes, reply) => self.stalled.add(channel, bytes, reply),
+            Feeding::AwaitRoom(lack, reply) => self.stalled.add(channel, lack, reply),
             Feeding::Live(flash, reply) => drop(reply.send(self.flash(flash)?)),
         }
         Ok(())
@@ -136,7 +143,8 @@ fn take_in(
             let [outbox, node] = admission.room_for_copies(desk, now, first_bytes)?;
             let room = outbox.min(node);
             let load = if part.load().fits(room) { part.load() } else { prefix(body, room) };
-            lacks = size_at(load.bytes);
+            let lack = |bytes| Lack { bytes, is_own: !(load + Load::new(1, bytes)).fits(outbox) };
+            lacks = size_at(load.bytes).map(lack);
             if load.count == 0 {
                 break;
             }
@@ -162,13 +170,13 @@ fn take_in(
     Ok(())
 }
 
-/// Channels that wait for room, each with the bytes that it needs. A newer wait replaces an older.
+/// Channels that wait for room, each with what it lacks. A newer wait replaces an older.
 #[derive(Default)]
-pub(super) struct Stalled(HashMap<Name, (u64, oneshot::Sender<()>)>);
+pub(super) struct Stalled(HashMap<Name, (Lack, oneshot::Sender<()>)>);
 
 impl Stalled {
-    fn add(&mut self, channel: Name, bytes: u64, reply: oneshot::Sender<()>) {
-        self.0.insert(channel, (bytes, reply));
+    fn add(&mut self, channel: Name, lack: Lack, reply: oneshot::Sender<()>) {
+        self.0.insert(channel, (lack, reply));
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -182,17 +190,17 @@ impl Stalled {
         cx: &mut Context,
         now: Instant,
     ) -> Result<(), Error> {
-        for (channel, (bytes, mut reply)) in std::mem::take(&mut self.0) {
+        for (channel, (lack @ Lack { bytes, is_own }, mut reply)) in std::mem::take(&mut self.0) {
             let [in_outbox, in_node] =
                 admission.room_for_copies(desk, now, bytes)?.map(|room| Load::new(1, bytes).fits(room));
-            // If the cap has shrunk so that there will never be room, the channel learns that by trying.
-            if (in_outbox && in_node) || bytes > desk.cap().bytes {
+            // The channel learns by trying that the other limit now holds, or that there will never be room.
+            if (in_outbox && in_node) || in_outbox == is_own || bytes > desk.cap().bytes {
                 reply.send(()).ok();
             } else if reply.poll_closed(cx).is_pending() {
                 if in_outbox {
                     desk.site.await_relief(cx.waker());
                 }
-                self.add(channel, bytes, reply);
+                self.add(channel, lack, reply);
             }
         }
         Ok(())

@@ -4,8 +4,10 @@ use std::{
     collections::VecDeque,
     sync::{Arc, Weak},
     task::Context,
+    time::Duration,
 };
 
+use tokio::time::Instant;
 use waypost_storage::{
     Error,
     state::{Holder, OutboxCommand},
@@ -26,6 +28,8 @@ use crate::{
 /// A claim's permit covers all that it can cause: the grant, the end, and the release.
 pub(crate) const PERMITS_PER_CLAIM: u64 = 3;
 const ONE: Load = Load::new(1, 0);
+/// How long standbys wait for a holder that was only interrupted. It outlasts a failover.
+const RESERVED: Duration = Duration::from_secs(4);
 
 /// A receiver that wants the hold or has it.
 pub(crate) struct Claimant {
@@ -69,6 +73,8 @@ pub(super) struct Holds {
     /// Claims whose commands are not yet applied.
     undecided: usize,
     recovered: bool,
+    /// Until then the last holder is expected back.
+    reserved: Option<Instant>,
 }
 
 const SUPERSEDED: Option<(Lane, HoldEnd)> = Some((Lane::Control, HoldEnd::Superseded));
@@ -81,6 +87,7 @@ impl Holds {
             && let Some(holder) = desk.read(|state, name| state.outbox(name))?.holder
             && let Some(permit) = Budget::new(ONE).try_take(ONE)
         {
+            self.reserved = Some(Instant::now() + RESERVED);
             desk.submit(
                 OutboxCommand::Release { holder, delivered_below: None, at: Timestamp::now() },
                 None,
@@ -91,7 +98,7 @@ impl Holds {
         Ok(())
     }
 
-    pub(super) fn publish(&self, card: &mut crate::inspect::OutboxCard, now: tokio::time::Instant) {
+    pub(super) fn publish(&self, card: &mut crate::inspect::OutboxCard, now: Instant) {
         card.standby = self.standby.len();
         let seat = self.seat.as_ref();
         card.receive(
@@ -102,6 +109,11 @@ impl Holds {
 
     pub(super) fn is_busy(&self) -> bool {
         self.seat.is_some() || self.undecided > 0
+    }
+
+    /// When a standby's turn comes, unless the holder is back by then.
+    pub(super) fn standby_due(&self) -> Option<Instant> {
+        self.reserved.filter(|_| !self.is_busy() && !self.standby.is_empty())
     }
 
     pub(super) fn claim(&mut self, desk: &mut Desk, claimant: Claimant, permit: Permit) {
@@ -119,7 +131,9 @@ impl Holds {
         match claimant.request.claim {
             Claim::Resume if self.seat.is_some() => claimant.dismiss(SUPERSEDED, permit),
             Claim::IfFree if self.is_busy() => claimant.dismiss(Some((Lane::Control, HoldEnd::Busy)), permit),
-            Claim::Standby if self.is_busy() => self.standby.push_back((claimant, permit)),
+            Claim::Standby if self.is_busy() || self.reserved.is_some_and(|until| Instant::now() < until) => {
+                self.standby.push_back((claimant, permit))
+            }
             claim => {
                 self.vacate(desk, SUPERSEDED);
                 self.undecided += 1;
@@ -146,6 +160,7 @@ impl Holds {
             // It won just before this one, and was given nothing.
             claimant.dismiss(SUPERSEDED, permit);
         }
+        self.reserved = None;
         claimant.caller.line.emit(RelayFrame::Holding(claimant.request.turn), permit.split(ONE));
         let delivery = Delivery::new(desk, claimant.request)?;
         self.seat = Some(Seat { claimant, delivery, permit });
@@ -154,6 +169,8 @@ impl Holds {
 
     fn vacate(&mut self, desk: &mut Desk, end: Option<(Lane, HoldEnd)>) {
         if let Some(Seat { claimant, delivery, mut permit }) = self.seat.take() {
+            let line = &claimant.caller.line;
+            self.reserved = (line.has_ended() && !line.has_gone()).then(|| Instant::now() + RESERVED);
             let release = OutboxCommand::Release {
                 holder: claimant.holder(),
                 delivered_below: Some(delivery.cursors()),

@@ -30,7 +30,7 @@ use bytes::Bytes;
 use call::Call;
 use channel::Forwarder;
 pub(crate) use channel::revive;
-pub(crate) use copies::{Feeding, Part, Progress};
+pub(crate) use copies::{Feeding, Lack, Part, Progress};
 use desk::Desk;
 use graveyard::Graveyard;
 pub(crate) use graveyard::with_dead;
@@ -306,7 +306,8 @@ impl Behavior for Outbox {
         self.graveyard.advance(&mut self.desk, cx)?;
         let queue_due =
             self.queue.as_mut().map_or(Ok(None), |queue| queue.advance(&mut self.desk, cx, now))?;
-        let room_due = self.intakes.advance(&self.desk, cx, now)?;
+        let standby_due = self.holds.standby_due();
+        let room_due = self.intakes.advance(&self.desk, cx, now)?.into_iter().chain(standby_due).min();
         self.publish(now);
         self.stalled.advance(&self.desk, &self.intakes.admission, cx, now)?;
         if let Some(forwarder) = &mut self.forwarder {
@@ -318,6 +319,7 @@ impl Behavior for Outbox {
             return Ok(Next::Wait(Some(room_due.map_or(due, |room_due| room_due.min(due)))));
         }
         if self.holds.is_busy()
+            || standby_due.is_some()
             || self.desk.has_submissions()
             || self.intakes.has_waiters()
             || self.graveyard.is_busy()

@@ -16,8 +16,8 @@ pub(crate) struct Args {
     /// 1 to 64 of a-z 0-9 . _ -
     #[arg(value_name = "NAME", required = true, value_parser = Name::peer)]
     names: Vec<Name>,
-    /// service, agent or device
-    #[arg(long, default_value_t)]
+    /// service, agent or device. A viewer is a device unless this says otherwise
+    #[arg(long, default_value_t, default_value_if("role", "viewer", "device"))]
     profile: Profile,
     /// member, viewer or operator
     #[arg(long, default_value_t)]

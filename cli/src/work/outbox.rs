@@ -3,6 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::Result;
+use futures_util::FutureExt;
 use tokio::{sync::mpsc, time::sleep};
 use waypost_client::{
     Client, Delivery, Fate, Seq, Verdict,
@@ -98,7 +99,7 @@ impl Task for Delivered<'_> {
 
     /// The connection's own heartbeats keep the hold.
     async fn keep_alive(&self) {
-        std::future::pending().await
+        self.delivery.lost().await
     }
 
     async fn finish(self, verdict: Verdict, stdout: Vec<u8>) -> Result<()> {
@@ -121,6 +122,8 @@ impl Task for Delivered<'_> {
                 delivery.reject(&why).await.inspect_err(unconfirmed)?;
                 reply::give_up(client, &headers, &why).await;
             }
+            // Its next holder is not to be charged with the attempt.
+            Verdict::Fail { .. } if delivery.lost().now_or_never().is_some() => {}
             Verdict::Fail { why, .. } => match delivery.fail(&why).await.inspect_err(unconfirmed)? {
                 Fate::Again { attempts, after } => {
                     let forgotten = match keys {

@@ -4,6 +4,7 @@ use std::{
     ffi::OsString,
     future::pending,
     io,
+    pin::pin,
     process::{ExitStatus, Stdio},
     time::Duration,
 };
@@ -13,6 +14,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::{Child, Command},
+    time::timeout,
 };
 use waypost_client::Verdict;
 
@@ -22,7 +24,7 @@ use super::source::Facts;
 const BAD_JOB: i32 = 65;
 /// `EX_TEMPFAIL`.
 const NOT_NOW: i32 = 75;
-/// Between SIGTERM and SIGKILL.
+/// Between SIGTERM and SIGKILL, and between an exit and the end of the output.
 const GRACE: Duration = Duration::from_secs(2);
 
 pub(super) struct Process {
@@ -60,23 +62,32 @@ impl Process {
             }
             pending().await
         };
+        let mut reply = Vec::new();
         let read = async {
-            let mut reply = Vec::new();
             if let Some(stdout) = stdout {
                 stdout.take(self.reply_limit as u64 + 1).read_to_end(&mut reply).await?;
             }
-            Ok(reply)
+            io::Result::Ok(())
         };
-        let ended: io::Result<_> = tokio::select! {
-            ended = async { tokio::try_join!(self.child.wait(), read) } => ended,
+        let wait = async {
+            let mut read = pin!(read);
+            tokio::select! {
+                read = &mut read => read?,
+                // A child that it left behind may keep the pipe open.
+                _ = self.child.wait() => timeout(GRACE, read).await.unwrap_or(Ok(()))?,
+            }
+            self.child.wait().await
+        };
+        let ended = tokio::select! {
+            ended = wait => ended,
             never = feed => never,
         };
         match ended {
-            Ok((_, reply)) if reply.len() > self.reply_limit => (
+            Ok(_) if reply.len() > self.reply_limit => (
                 Verdict::fail(format!("its output is past the {} bytes of a reply", self.reply_limit)),
                 Vec::new(),
             ),
-            Ok((status, reply)) => (verdict(status, throttle), reply),
+            Ok(status) => (verdict(status, throttle), reply),
             Err(error) => (Verdict::fail(format!("cannot follow the command: {error}")), Vec::new()),
         }
     }
@@ -86,7 +97,7 @@ impl Process {
         let group = self.group;
         let signal = |signal| group.map(|group| kill_process_group(group, signal));
         signal(Signal::TERM);
-        tokio::time::timeout(GRACE, self.child.wait()).await.ok();
+        timeout(GRACE, self.child.wait()).await.ok();
         signal(Signal::KILL);
         self.child.wait().await.ok();
     }

@@ -7,9 +7,9 @@ use futures_util::FutureExt;
 use ractor::{Actor, ActorRef, SpawnErr};
 use serde::de::DeserializeOwned;
 use tokio::{
-    sync::watch,
+    sync::{SetOnce, watch},
     task::JoinSet,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{
@@ -20,6 +20,8 @@ use crate::{Client, Delivery, Error, Fate, Outcome, Pending, Receiver, Refusal, 
 
 /// A life that lasted this long was a success, and the backoff starts over.
 const SETTLED: Duration = Duration::from_secs(5);
+/// Before a reply that was not stored is sent again.
+const REPLY_PAUSE: Duration = Duration::from_secs(1);
 
 fn pauses() -> ExponentialBackoff {
     let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(5));
@@ -38,6 +40,7 @@ pub(super) struct Feeder<A: Actor> {
     published: watch::Sender<ActorRef<A::Msg>>,
     /// Requests whose replies are on their way to disk. The ack window bounds them.
     replying: JoinSet<()>,
+    stopping: Arc<SetOnce<()>>,
 }
 
 impl<A: Actor<Msg: DeserializeOwned, Arguments: Clone>> Feeder<A> {
@@ -50,14 +53,18 @@ impl<A: Actor<Msg: DeserializeOwned, Arguments: Clone>> Feeder<A> {
         let actor = Arc::new(actor);
         let life = Life::begin(actor.clone(), arguments.clone()).await?;
         let (published, current) = watch::channel(life.actor.clone());
-        let (born, pauses, replying) = (Instant::now(), pauses(), JoinSet::new());
-        Ok((Self { client, receiver, actor, arguments, life, born, pauses, published, replying }, current))
+        let (born, pauses, replying, stopping) = (Instant::now(), pauses(), JoinSet::new(), Arc::default());
+        Ok((
+            Self { client, receiver, actor, arguments, life, born, pauses, published, replying, stopping },
+            current,
+        ))
     }
 
     pub(super) async fn run(mut self) -> Result<(), Error> {
         let served = self.serve().await;
         self.life.actor.stop(None);
         self.life.ended().await;
+        self.stopping.set(()).ok();
         self.replying.join_all().await;
         served.and(self.client.confirm_acks().await)
     }
@@ -73,7 +80,7 @@ impl<A: Actor<Msg: DeserializeOwned, Arguments: Clone>> Feeder<A> {
                     }
                     self.restart().await;
                 }
-                delivery = self.receiver.next() => self.feed(delivery?).await?,
+                delivery = self.receiver.next_held() => self.feed(delivery?).await?,
             }
             while self.replying.try_join_next().is_some() {}
         }
@@ -125,9 +132,15 @@ impl<A: Actor<Msg: DeserializeOwned, Arguments: Clone>> Feeder<A> {
         // A request without a port learns that it was handled.
         let mut answer = answer.unwrap_or_else(|| async { Ok(b"null".to_vec()) }.boxed());
         if let Some(answer) = (&mut answer).now_or_never() {
-            let pending = reply(&self.client, &to, answer).await;
+            let mut pending = reply(&self.client, &to, &answer).await;
+            let (client, stopping) = (self.client.clone(), self.stopping.clone());
             self.replying.spawn(async move {
-                let _ = pending.await;
+                while is_worth_repeating(pending.await) {
+                    if timeout(REPLY_PAUSE, stopping.wait()).await.is_ok() {
+                        return;
+                    }
+                    pending = reply(&client, &to, &answer).await;
+                }
                 delivery.ack();
             });
             return;
@@ -136,7 +149,7 @@ impl<A: Actor<Msg: DeserializeOwned, Arguments: Clone>> Feeder<A> {
         // leave the window now.
         delivery.ack();
         let client = self.client.clone();
-        tokio::spawn(async move { drop(reply(&client, &to, answer.await).await) });
+        tokio::spawn(async move { drop(reply(&client, &to, &answer.await).await) });
     }
 
     async fn failed(
@@ -161,13 +174,17 @@ impl<A: Actor<Msg: DeserializeOwned, Arguments: Clone>> Feeder<A> {
     }
 }
 
-async fn reply(client: &Client, to: &ReplyTo, answer: Result<Vec<u8>, String>) -> Pending {
+fn is_worth_repeating(outcome: Outcome) -> bool {
+    outcome == Outcome::Unknown || matches!(outcome, Outcome::Refused(refusal) if !refusal.is_permanent())
+}
+
+async fn reply(client: &Client, to: &ReplyTo, answer: &Result<Vec<u8>, String>) -> Pending {
     let why = match answer {
-        Ok(body) => match client.reply(to, &body).await {
+        Ok(body) => match client.reply(to, body).await {
             pending if pending.outcome() != Some(Outcome::Refused(Refusal::TooLarge)) => return pending,
             _ => format!("the answer takes {} bytes, which is past the relay's limit", body.len()),
         },
-        Err(why) => why,
+        Err(why) => why.clone(),
     };
     client.reply_failure(to, &why).await
 }

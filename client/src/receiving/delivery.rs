@@ -95,6 +95,14 @@ impl Delivery {
         &self.arrived.payload[self.record.body.clone()]
     }
 
+    /// Waits until it is known to be this receiver's no longer: another has taken over, or the message
+    /// has expired or been cancelled.
+    pub async fn lost(&self) {
+        let shared = &self.arrived.shared;
+        let is_lost = |hold: &super::Hold| hold.is_lost() || hold.is_withdrawn(self.seq);
+        shared.until(|| shared.receiving.lock().hold.as_ref().is_none_or(is_lost).then_some(())).await
+    }
+
     /// Acknowledges it. This returns at once; [`Client::confirm_acks`](crate::Client::confirm_acks)
     /// waits until the relay has that on disk.
     pub fn ack(&self) {

@@ -195,9 +195,22 @@ impl Hold {
     }
 
     /// Whether it has ended, and left what was not read to the next receiver.
-    #[cfg(feature = "sealed")]
     pub(super) fn is_lost(&self) -> bool {
         self.ended.as_ref().is_some_and(|error| !matches!(error, Error::HoldEnded(HoldEnd::Damaged { .. })))
+    }
+
+    pub(super) fn is_withdrawn(&self, seq: Seq) -> bool {
+        self.withdrawn.contains(&seq)
+    }
+
+    /// Whether it lasts as far as is known, and the present connection does not have it.
+    #[cfg(feature = "actor")]
+    pub(super) fn is_in_doubt(&mut self, waker: &Waker) -> bool {
+        let is_in_doubt = !self.holding && self.ended.is_none();
+        if is_in_doubt {
+            self.waker = Some(waker.clone());
+        }
+        is_in_doubt
     }
 
     pub(super) fn disconnected(&mut self) {

@@ -112,6 +112,15 @@ impl Receiver {
         poll_fn(|cx| self.with_hold(|hold| hold.poll_next(cx.waker()))).await
     }
 
+    /// As [`Receiver::next`], but it yields nothing while disconnected: a standby may have taken over.
+    #[cfg(feature = "actor")]
+    pub(crate) async fn next_held(&mut self) -> Result<Delivery, Error> {
+        let poll = |hold: &mut Hold, waker: &_| {
+            if hold.is_in_doubt(waker) { Poll::Pending } else { hold.poll_next(waker) }
+        };
+        poll_fn(|cx| self.with_hold(|hold| poll(hold, cx.waker()))).await
+    }
+
     /// Yields a message again after a backoff, of an hour at most, and nothing of its lane before it.
     pub fn put_back(&mut self, delivery: Delivery, after: Duration) {
         self.with_hold(|hold| hold.put_back(delivery, Instant::now() + after.min(Retry::LONGEST_BACKOFF)));

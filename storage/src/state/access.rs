@@ -1,5 +1,7 @@
 //! The directory's record of who may get in, and do what: epochs, tokens and rules.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use serde::{Deserialize, Serialize};
 use waypost_transport::{
     Name,
@@ -57,6 +59,14 @@ impl State {
         let last: &mut Epoch = self.rows.entry(&Key::table())?;
         last.0 += 1;
         Ok(*last)
+    }
+
+    /// Passes every epoch that a lost end of the history may have given out. The clock sets the
+    /// stride, so that two restores of one backup share none either.
+    pub(crate) fn skip_epochs(&mut self, now: SystemTime) -> Result<(), Error> {
+        let micros = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
+        self.rows.entry(&Key::<Epoch>::table())?.0 += micros + (1 << 32);
+        Ok(())
     }
 
     pub(super) fn void_tokens(&mut self, name: &Name) -> Result<(), Error> {

@@ -20,11 +20,20 @@ use crate::Error;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum ChannelCommand {
     /// Adds all of these peers, each named with the epoch that it was born in, or none.
-    Join(Vec<(Name, Epoch)>),
+    Join(Vec<(Name, Epoch)>, Sponsor),
     /// Removes members, but for any that were born after the epoch given.
     Leave(Vec<(Name, Epoch)>),
     /// Replaces the topic.
     SetTopic(String),
+}
+
+/// On whose right a peer is a member.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Sponsor {
+    /// Its own right to read the channel.
+    Itself,
+    /// An operator added it.
+    Operator,
 }
 
 /// A channel in brief.
@@ -49,6 +58,8 @@ pub struct Membership {
     pub since: Seq,
     /// When the peer was added, which tells it from a later peer of the same name.
     pub born: Epoch,
+    /// Who made it one.
+    pub sponsor: Sponsor,
 }
 
 impl Row for Membership {
@@ -75,13 +86,15 @@ impl State {
     pub(super) fn change_channel(&mut self, name: &Name, command: &ChannelCommand) -> Result<Applied, Error> {
         let mut channel = self.channel(name)?.into_owned();
         match command {
-            ChannelCommand::Join(members) => {
+            &ChannelCommand::Join(ref members, sponsor) => {
                 let since = self.outbox_row(name)?.last_seq + 1;
                 let mut new = BTreeMap::new();
                 for (member, born) in members {
                     let before = self.membership(name, member)?;
-                    if before.is_none_or(|before| before.born < *born)
-                        && new.insert(member, Membership { since, born: *born }).is_none()
+                    let since =
+                        before.filter(|before| before.born == *born).map_or(since, |before| before.since);
+                    if before.is_none_or(|before| (before.born, before.sponsor) < (*born, sponsor))
+                        && new.insert(member, Membership { since, born: *born, sponsor }).is_none()
                     {
                         channel.members += u64::from(before.is_none());
                     }

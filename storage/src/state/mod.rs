@@ -34,7 +34,7 @@ use std::{cell::RefCell, collections::BTreeMap};
 pub use access::AccessCommand;
 pub use attention::AttentionCommand;
 pub use backlog::Backlogs;
-pub use channel::{Channel, ChannelCommand, Membership};
+pub use channel::{Channel, ChannelCommand, Membership, Sponsor};
 pub(crate) use command::Bodies;
 pub use command::{Applied, Command, DirectoryCommand, Holder, Intake, OutboxCommand, Proposal, Shortfall};
 pub use directory::{Peer, Policy};

@@ -118,7 +118,10 @@ fn channel_commands(at: Timestamp) -> Vec<Command> {
     use crate::state::{AttentionCommand, ChannelCommand, Copied, Piece};
     let ops = name("channel:ops");
     let channel = [
-        ChannelCommand::Join(vec![(name("al"), Epoch(1)), (name("cy"), Epoch(2))]),
+        ChannelCommand::Join(
+            vec![(name("al"), Epoch(1)), (name("cy"), Epoch(2))],
+            crate::state::Sponsor::Operator,
+        ),
         ChannelCommand::Leave(vec![(name("al"), Epoch(1))]),
         ChannelCommand::SetTopic("news".into()),
     ];

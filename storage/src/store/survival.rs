@@ -79,6 +79,7 @@ impl Core {
                 names
                     .extend(applied.state.records(kind, None, usize::MAX)?.into_iter().map(|(name, _)| name));
             }
+            applied.state.skip_epochs(std::time::SystemTime::now())?;
             apply(&mut applied.state, vec![Command::Roll(RollChange::Outlive(own))]).map(|()| (roll, names))
         })?;
         let others = roll.seats.into_iter().filter(|seat| seat.member.id != own);

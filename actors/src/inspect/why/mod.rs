@@ -19,7 +19,7 @@ use waypost_storage::{
     store::GroupId,
 };
 use waypost_transport::{
-    Kind, Lane, Load, Name, Seq, Timestamp,
+    Kind, Lane, Load, Name, Refusal, Seq, Timestamp,
     call::PAGE,
     inspect::{Backlog, Diagnosis},
     peer::{Block, Flow},
@@ -89,7 +89,11 @@ pub(super) fn contact(site: &Site, name: &Name) -> Contact {
     let ((online, left), now) = (site.grounds.roster.presence(name), Instant::now());
     let sessions = site.actors_at(&format!("session/{name}"));
     let stalled = sessions.iter().filter_map(|actor| actor.vitals.session()?.stalled(now)).max();
-    Contact { online, left, stalled, rebuffs: site.observer().rebuffs(name, MOST_LISTED) }
+    let mut rebuffs = site.observer().rebuffs(name, MOST_LISTED);
+    // Only a shard's leader sees the send that ends a refusal.
+    rebuffs
+        .retain(|rebuff| rebuff.reason == Refusal::UnknownRecipient || site.leads(GroupId::of(&rebuff.to)));
+    Contact { online, left, stalled, rebuffs }
 }
 
 pub(super) async fn standing(site: &Site, name: &Name) -> Result<Standing, Error> {

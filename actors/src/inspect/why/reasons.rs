@@ -108,7 +108,7 @@ impl Evidence {
             Some(seen) => {
                 let since = humantime::format_rfc3339_seconds(seen.into());
                 let text = format!("{name} is offline since {since} ({}){unless}.", self.ago(seen));
-                reason(Cause::Offline, text, format_args!("recv --as {name}"))
+                reason(Cause::Offline, text, format_args!("peek {name}"))
             }
             None => {
                 let text = format!("{name} is offline and has never been seen{unless}.");
@@ -134,7 +134,7 @@ impl Evidence {
         }
         let Some(receiver) = &standing.receiver else {
             let text = format!("{name} is connected, and has not asked for its messages.");
-            return Some(reason(Cause::NotReceiving, text, format_args!("recv --as {name}")));
+            return Some(reason(Cause::NotReceiving, text, format_args!("peek {name}")));
         };
         let (has, front) = (receiver.unacknowledged.count, &standing.front);
         // A receiver that had nothing has had nothing to acknowledge.

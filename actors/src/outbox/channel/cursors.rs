@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use waypost_transport::{Name, Seq};
 
-use crate::fanout::Party;
+use crate::{fanout::Party, outbox::Lack};
 
 /// Members are served on two tracks, so that those who catch up never delay those who keep up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,8 +20,14 @@ pub(super) enum Track {
 enum Doing {
     Nothing,
     Travelling,
-    /// Its outbox has no room for a message of this many bytes.
-    Waiting(u64),
+    Waiting(Lack),
+}
+
+impl Doing {
+    /// A member that waits for room in its node is not to blame, and is never given up on.
+    fn is_full(self) -> bool {
+        matches!(self, Self::Waiting(Lack { is_own: true, .. }))
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -61,14 +67,14 @@ impl Cursors {
 
     /// Likewise, among those that are not full.
     pub(super) fn lowest_moving(&self) -> Option<Seq> {
-        let moving = self.members.values().filter(|cursor| !matches!(cursor.doing, Doing::Waiting(_)));
+        let moving = self.members.values().filter(|cursor| !cursor.doing.is_full());
         moving.map(|cursor| cursor.next).min()
     }
 
-    /// The members that are full, each with the bytes that it needs room for.
-    pub(super) fn full(&self) -> impl Iterator<Item = (&Name, u64)> {
+    /// The members that wait for room, in their outbox or their node.
+    pub(super) fn full(&self) -> impl Iterator<Item = (&Name, Lack)> {
         self.members.iter().filter_map(|(name, cursor)| match cursor.doing {
-            Doing::Waiting(bytes) => Some((name, bytes)),
+            Doing::Waiting(lack) => Some((name, lack)),
             _ => None,
         })
     }
@@ -97,7 +103,7 @@ impl Cursors {
 
     /// Takes along the full members that lack something below `end`.
     pub(super) fn give_up_below(&mut self, end: Seq) -> Party {
-        self.take(|cursor| cursor.next < end && matches!(cursor.doing, Doing::Waiting(_)))
+        self.take(|cursor| cursor.next < end && cursor.doing.is_full())
     }
 
     fn take(&mut self, goes: impl Fn(&Cursor) -> bool) -> Party {
@@ -110,8 +116,8 @@ impl Cursors {
         going.map(board).collect()
     }
 
-    /// A member has come as far as `next`, where it may need room for `lacks` bytes.
-    pub(super) fn arrive(&mut self, track: Track, name: &Name, next: Seq, lacks: Option<u64>) {
+    /// A member has come as far as `next`, where it may lack room.
+    pub(super) fn arrive(&mut self, track: Track, name: &Name, next: Seq, lacks: Option<Lack>) {
         if let Some(cursor) = self.members.get_mut(name) {
             (cursor.next, cursor.doing) =
                 (cursor.next.max(next), lacks.map_or(Doing::Nothing, Doing::Waiting));
@@ -131,6 +137,18 @@ impl Cursors {
 mod tests {
     use super::{Track::*, *};
 
+    const FULL: Lack = Lack { bytes: 700, is_own: true };
+
+    #[test]
+    fn a_member_that_waits_for_its_node_is_not_given_up_on() {
+        let (mut cursors, members) = (Cursors::default(), party(&[("a", 1), ("b", 2)]));
+        cursors.enrol(members.clone());
+        cursors.arrive(Front, &members[0].0, 1, Some(FULL));
+        cursors.arrive(Front, &members[1].0, 2, Some(Lack { is_own: false, ..FULL }));
+        assert_eq!(cursors.lowest_moving(), Some(2));
+        assert_eq!(cursors.give_up_below(9), members[..1]);
+    }
+
     fn party(members: &[(&str, Seq)]) -> Party {
         members.iter().map(|(name, next)| (name.parse().unwrap(), *next)).collect()
     }
@@ -142,7 +160,7 @@ mod tests {
         assert_eq!((cursors.next_start(Front, 100), cursors.next_start(Rear, 100)), (Some((1, 3)), None));
         let [a, b, c, late] = cursors.depart(Front, 1..10).try_into().unwrap();
         cursors.arrive(Front, &a.0, 90, None);
-        cursors.arrive(Front, &b.0, 5, Some(700));
+        cursors.arrive(Front, &b.0, 5, Some(FULL));
         cursors.arrive(Front, &c.0, 10, None);
         cursors.arrive(Front, &late.0, 50, None);
         assert_eq!((cursors.lowest(), cursors.lowest_moving()), (Some(5), Some(10)));
@@ -153,7 +171,7 @@ mod tests {
         cursors.arrive(Rear, &c.0, 20, None);
         assert_eq!(cursors.next_start(Rear, 100), Some((50, 1)));
 
-        assert_eq!(cursors.full().collect::<Vec<_>>(), [(&b.0, 700)]);
+        assert_eq!(cursors.full().collect::<Vec<_>>(), [(&b.0, FULL)]);
         assert_eq!(cursors.give_up_below(5), []);
         cursors.has_room(&b.0);
         assert_eq!(cursors.next_start(Rear, 100), Some((5, 1)));

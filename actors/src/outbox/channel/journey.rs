@@ -15,7 +15,7 @@ use super::cursors::Track;
 use crate::{
     errand::Unavailable,
     fanout::{Order, Party, length_of},
-    outbox::Progress,
+    outbox::{Lack, Progress},
     site::Site,
 };
 
@@ -113,8 +113,8 @@ impl Journey {
         Landing { track, party, progress }
     }
 
-    /// Returns those that have room for so many bytes, once any has.
-    pub(super) async fn await_room(self, members: Vec<(Name, u64)>) -> Vec<Name> {
+    /// Returns those that have reason to try again, once any has.
+    pub(super) async fn await_room(self, members: Vec<(Name, Lack)>) -> Vec<Name> {
         let order = Order::AwaitRoom(members);
         loop {
             self.site.await_leader(self.shard).await;

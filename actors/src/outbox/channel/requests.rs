@@ -2,7 +2,7 @@
 
 use waypost_storage::{
     Error,
-    state::{ChannelCommand, Membership, OutboxCommand},
+    state::{ChannelCommand, Membership, OutboxCommand, Sponsor},
 };
 use waypost_transport::{
     Kind, Lane, Name,
@@ -18,14 +18,19 @@ use crate::{
     rights::Rights,
 };
 
-/// Whether the peer that joined has been removed since, or been forbidden to read the channel.
+/// Whether the peer that joined has been removed since, or has lost its right to read the channel.
 pub(super) fn has_lapsed(desk: &Desk, member: &Name, membership: Membership) -> Result<bool, Error> {
     // This node's directory may be behind, and not yet know a peer that joined through another.
     if desk.site.directory().read(|state| state.last_epoch())? < membership.born {
         return Ok(false);
     }
     Ok(desk.site.peer(member)?.is_none_or(|(peer, policy)| {
-        peer.born != membership.born || !Rights::of(member, &peer, &policy).may_stay_in(&desk.name)
+        let rights = Rights::of(member, &peer, &policy);
+        let may_stay = match membership.sponsor {
+            Sponsor::Itself => rights.may_read(&desk.name),
+            Sponsor::Operator => rights.may_stay_in(&desk.name),
+        };
+        peer.born != membership.born || !may_stay
     }))
 }
 
@@ -80,7 +85,7 @@ impl Forwarder {
             ChannelRequest::Join(names)
                 if rights.is_operator() || (is_own(&names) && (joined || rights.may_read(&desk.name))) =>
             {
-                let mut members = Vec::new();
+                let (mut members, is_own) = (Vec::new(), is_own(&names));
                 for name in names {
                     if name.kind() != Kind::Peer {
                         return Ok(Served::Deny(Denial::NotAPeer(name)));
@@ -93,7 +98,8 @@ impl Forwarder {
                     }
                     members.push((name, peer.born));
                 }
-                propose(ChannelCommand::Join(members))
+                let sponsor = if is_own { Sponsor::Itself } else { Sponsor::Operator };
+                propose(ChannelCommand::Join(members, sponsor))
             }
             ChannelRequest::Leave(names) if rights.is_operator() || is_own(&names) => propose(
                 ChannelCommand::Leave(names.into_iter().map(|name| (name, Epoch(u64::MAX))).collect()),

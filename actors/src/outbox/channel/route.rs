@@ -77,7 +77,7 @@ impl Route {
                 has_news |= self.copying[track as usize].is_none() && self.depart(desk, track, end)?;
             }
             if self.watch.is_none() && self.cursors.full().next().is_some() {
-                let full = self.cursors.full().map(|(name, bytes)| (name.clone(), bytes)).collect();
+                let full = self.cursors.full().map(|(name, lack)| (name.clone(), lack)).collect();
                 (self.watch, has_news) = (Some(self.journey.clone().await_room(full).boxed()), true);
             }
             if !has_news {

@@ -36,6 +36,8 @@ use crate::{line::Caller, rights::Rights};
 
 /// A longer wait is cut to this, and its worker asks again.
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+/// So many leases that the relay ended are remembered, for workers that come back with a verdict.
+const MOST_FORFEITS: usize = 4096;
 const HAND_BACK: Verdict = Verdict::HandBack { delay: Duration::ZERO };
 
 fn may_see(rights: &Rights, name: &Name, record: &Peer) -> bool {
@@ -91,6 +93,8 @@ pub(super) struct Queue {
     /// In the order that they will be applied.
     offers: VecDeque<Offer>,
     tenures: Tenures,
+    /// The jobs that the relay took back, by token, oldest first.
+    forfeits: VecDeque<(u64, Seqs)>,
     /// For the commands that nobody asked for. There is one for each lease at most.
     chores: Budget,
     handed_out: u64,
@@ -108,8 +112,16 @@ impl Queue {
             Ok(())
         })?;
         let lanes = Lane::BOTH.map(|lane| (Walk::new(lane), Fetch::pooled(desk)));
-        let (workers, offers) = Default::default();
-        Ok(Self { lanes, workers, offers, tenures, chores: Budget::new(Load::UNLIMITED), handed_out: 0 })
+        let (workers, offers, forfeits) = Default::default();
+        Ok(Self {
+            lanes,
+            workers,
+            offers,
+            tenures,
+            forfeits,
+            chores: Budget::new(Load::UNLIMITED),
+            handed_out: 0,
+        })
     }
 
     pub(super) fn is_busy(&self) -> bool {
@@ -256,13 +268,21 @@ impl Queue {
         self.tenures.release(token, &released);
         if let Some(Asked { caller, id, seqs: mut lost, completes, again }) = asked {
             lost.subtract(&released);
-            // A repeat may have been applied the first time. It has what it asked for unless it
-            // completes a job that is not complete.
+            // A repeat may have been applied the first time. It has what it asked for, unless the
+            // relay took the job back, or it completes a job that is not complete.
             let is_done = |lost| desk.read(|state, name| state.standing(name, &caller.line.name, lost));
             if again && (!completes || is_done(&lost)? == Standing::Ended(Receipt::Acknowledged)) {
-                lost = Seqs::default();
+                let mut forgiven = lost.clone();
+                self.forfeits
+                    .iter()
+                    .filter(|(of, _)| *of == token)
+                    .for_each(|(_, seqs)| forgiven.subtract(seqs));
+                lost.subtract(&forgiven);
             }
             Call { caller, id, permit }.reply(Ok(Response::Lost(lost)));
+        } else {
+            self.forfeits.drain(..self.forfeits.len().saturating_sub(MOST_FORFEITS - 1));
+            self.forfeits.push_back((token, released.clone()));
         }
         released.subtract(ended);
         self.put_back(&released);

@@ -7,7 +7,7 @@ use waypost_storage::state::Lease;
 use waypost_transport::{
     Seq, Seqs,
     call::{Denial, Response},
-    ending::{Ending, Hangup},
+    ending::Ending,
     verdict::Verdict,
 };
 
@@ -19,15 +19,6 @@ struct Lingering {
     until: Instant,
     term: Duration,
     call: Call,
-}
-
-/// Whether a session's end says that its worker has gone. If it is the relay that restarts, or
-/// loses a node, or the worker that reconnects, the job is likely still being worked on.
-fn has_gone(line: &Line, hangup: &Hangup) -> bool {
-    // A guest's client is on another node, which tells it how the real session ended.
-    let is_about_the_client = line.is_guest == matches!(hangup, Hangup::Lost(_));
-    let endings = [Ending::Silent, Ending::Stalled, Ending::Kicked, Ending::Protocol, Ending::Denied];
-    is_about_the_client && endings.into_iter().any(|ending| hangup.is(ending))
 }
 
 struct Tenure {
@@ -45,7 +36,7 @@ impl Tenure {
             if hangup.is(Ending::Done) {
                 return Some(Verdict::HandBack { delay: Duration::ZERO });
             }
-            if has_gone(line, hangup) {
+            if line.has_gone() {
                 return Some(Verdict::fail("the worker's connection was lost"));
             }
             self.line = None;
