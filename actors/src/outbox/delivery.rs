@@ -139,6 +139,10 @@ impl Delivery {
                 self.cursors[lane as usize].fetch.cancel();
                 continue;
             }
+            // A control message that is still being read keeps its place under a limit.
+            if goes_on && self.limit != u64::MAX {
+                continue;
+            }
             match self.serve(desk, cx, line, lane, &window[lane as usize])? {
                 Halt::Rest => {}
                 Halt::Soon => goes_on = true,

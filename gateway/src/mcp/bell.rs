@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// No reminder follows a live message, so for those the default period is measured here.
-const LIVE_LAPSE: Duration = Duration::from_secs(60);
+/// No reminder follows a live message or mail that has left, so the default period is measured here too.
+const LAPSE: Duration = Duration::from_secs(60);
 
 /// Why an agent is woken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,12 +34,8 @@ impl Bell {
     }
 
     /// Mail that wakes has come for the first time.
-    pub(super) fn mail_arrived(&mut self) {
-        self.new_mail |= self.busy.is_none();
-    }
-
-    pub(super) fn live_arrived(&mut self, now: Instant) {
-        self.new_mail |= self.busy.is_none_or(|since| now >= since + LIVE_LAPSE);
+    pub(super) fn mail_arrived(&mut self, now: Instant) {
+        self.new_mail |= self.busy.is_none_or(|since| now >= since + LAPSE);
     }
 
     /// The relay says that mail that wakes has gone unacknowledged for a period.
@@ -82,9 +78,9 @@ mod tests {
     #[test]
     fn a_busy_agent_is_woken_again_only_by_a_reminder_or_an_operator() {
         let (mut bell, now) = (Bell::default(), Instant::now());
-        bell.mail_arrived();
+        bell.mail_arrived(now);
         assert_eq!(bell.ring(now), Some(Wake::Mail));
-        bell.mail_arrived();
+        bell.mail_arrived(now);
         assert_eq!(bell.ring(now), None);
         for _ in 0..2 {
             bell.reminder();
@@ -92,9 +88,9 @@ mod tests {
         }
         bell.order_arrived();
         assert_eq!(bell.ring(now), Some(Wake::Operator));
-        bell.live_arrived(now + LIVE_LAPSE / 2);
+        bell.mail_arrived(now + LAPSE / 2);
         assert_eq!(bell.due(), None);
-        bell.live_arrived(now + LIVE_LAPSE);
+        bell.mail_arrived(now + LAPSE);
         assert_eq!(bell.due(), Some(Wake::Mail));
     }
 
@@ -102,7 +98,7 @@ mod tests {
     fn a_reminder_of_older_mail_does_not_follow_on_the_heels_of_a_wake() {
         let (mut bell, now) = (Bell::default(), Instant::now());
         bell.inbox_read(true);
-        bell.mail_arrived();
+        bell.mail_arrived(now);
         assert_eq!(bell.ring(now), Some(Wake::Mail));
         bell.reminder();
         assert_eq!(bell.ring(now), None);

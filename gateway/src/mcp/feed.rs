@@ -3,11 +3,11 @@
 //! On stdio it keeps the hold, to hear of mail. Over HTTP it has it only during a tool call, so an
 //! agent that is thinking costs the node no memory and may come back through any node.
 
-use std::{future::pending, sync::Arc};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use tokio::{
     sync::{mpsc, oneshot, watch},
-    time::timeout,
+    time::{Instant, sleep_until, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 use waypost_client::{Claim, Delivery, Error, Event, HoldEnd, Load, Pull};
@@ -25,6 +25,8 @@ const PAGE_LIMIT: u64 = page::MAX_MESSAGES as u64 + 1;
 /// What a tray that is kept between calls may hold. The ack window bounds it first, unless
 /// messages are settled from elsewhere.
 const KEPT: Load = Load::new(1000, 32 << 20);
+/// After an error, before the hold is taken again.
+const REST: Duration = Duration::from_secs(1);
 
 /// What a tool call wants in the tray.
 #[derive(Debug, Clone, PartialEq)]
@@ -60,7 +62,14 @@ impl Feed {
     pub(super) fn start(reader: Arc<Reader>, transport: Transport, page: u64) -> Self {
         let capacity = if transport == Transport::Http { Load::new(PAGE_LIMIT, page) } else { KEPT };
         let (tray, (asks, asked)) = (watch::Sender::new(Tray::new(capacity)), mpsc::channel(1));
-        let feeder = Feeder { reader, transport, tray: tray.clone(), hold: None, stands_by: false };
+        let feeder = Feeder {
+            reader,
+            transport,
+            tray: tray.clone(),
+            hold: None,
+            stands_by: false,
+            rests_until: Instant::now(),
+        };
         Self { tray, asks, _task: AbortOnDropHandle::new(tokio::spawn(feeder.run(asked))) }
     }
 
@@ -83,6 +92,7 @@ struct Feeder {
     hold: Option<Hold>,
     /// Whether to take the hold as soon as it is free.
     stands_by: bool,
+    rests_until: Instant,
 }
 
 impl Feeder {
@@ -115,6 +125,7 @@ impl Feeder {
 
     async fn next(&mut self) -> Result<Delivery, Error> {
         if self.hold.is_none() && self.stands_by {
+            sleep_until(self.rests_until).await;
             self.hold = Some(self.reader.hold(Claim::Standby, None).await?);
             self.tray.send_modify(|tray| tray.empty(None));
         }
@@ -125,8 +136,14 @@ impl Feeder {
     }
 
     fn lose(&mut self, error: Error) {
-        let passes =
-            matches!(error, Error::HoldEnded(HoldEnd::Superseded | HoldEnd::Busy) | Error::Unconfirmed);
+        let passes = !matches!(
+            error,
+            Error::HoldEnded(HoldEnd::Damaged { .. }) | Error::Closed | Error::AccessDenied(_)
+        );
+        if !matches!(error, Error::HoldEnded(HoldEnd::Superseded | HoldEnd::Busy) | Error::Unconfirmed) {
+            tracing::warn!(%error, "lost the agent's outbox");
+            self.rests_until = Instant::now() + REST;
+        }
         (self.hold, self.stands_by) = (None, passes && self.transport == Transport::Stdio);
         self.tray.send_modify(|tray| match error {
             // The sound messages before the damage are still to be read.

@@ -32,6 +32,8 @@ pub(crate) struct Ledger {
     /// The latest first.
     batches: VecDeque<Batch>,
     orders: VecDeque<(Seqs, Proof)>,
+    /// The batch that a reset found unacknowledged. It must not come back.
+    dropped: Option<(Cursor, Proof)>,
     /// The message that is being read in parts, and where its next part begins.
     pub(super) part: Option<(Seq, usize)>,
     /// What the latest read pulled.
@@ -75,12 +77,15 @@ impl Ledger {
 
     /// The cursor of the latest batch, if that was written out and is not yet acknowledged.
     pub(super) async fn written(&self) -> Option<Cursor> {
-        let batch = self.batches.front()?;
-        was_written(batch.proof.as_ref()?).await.then(|| batch.cursor.clone())
+        let (cursor, proof) = match self.batches.front() {
+            Some(batch) => (&batch.cursor, batch.proof.as_ref()?),
+            None => self.dropped.as_ref().map(|(cursor, proof)| (cursor, proof))?,
+        };
+        was_written(proof).await.then(|| cursor.clone())
     }
 
     pub(super) fn settle(&mut self, cursor: &Cursor) {
-        self.part = cursor.part;
+        (self.part, self.dropped) = (cursor.part, None);
         for batch in self.batches.iter_mut().filter(|batch| batch.cursor == *cursor) {
             batch.proof = None;
             batch.live.drain(..).for_each(|live| live.ack());
@@ -89,6 +94,9 @@ impl Ledger {
 
     /// After a reset no batch can be repeated, and a message in parts starts over.
     pub(super) fn reset(&mut self) {
+        if let Some(Batch { cursor, proof: Some(proof), .. }) = self.batches.pop_front() {
+            self.dropped = Some((Cursor { part: None, ..cursor }, proof));
+        }
         (self.batches, self.part) = Default::default();
     }
 }

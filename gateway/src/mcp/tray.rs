@@ -60,7 +60,7 @@ impl Tray {
     pub(super) fn add(&mut self, delivery: Delivery) {
         if delivery.is_live() {
             if delivery.wakes() {
-                self.bell.live_arrived(Instant::now());
+                self.bell.mail_arrived(Instant::now());
             }
             return self.live.extend((self.live.len() < MAX_LIVE).then_some(delivery));
         }
@@ -87,7 +87,7 @@ impl Tray {
         let was_live = twin.and_then(|place| self.live.remove(place)).is_some();
         let was_shown = self.shown_live.iter().any(|live| are_twins(live, &delivery));
         if is_new && delivery.wakes() && !was_live && !was_shown {
-            self.bell.mail_arrived();
+            self.bell.mail_arrived(Instant::now());
         }
         if !delivery.redelivered() || was_live {
             self.unseen.insert(seq..seq + 1);
