@@ -11,12 +11,15 @@ use waypost_transport::{
     bucket::Rate,
     call::{Denial, DirectoryRequest, OutboxRequest, Receipt, Request, Response},
     codec,
+    dead::{DeadPage, DeadRun, Death, Reason},
     frame::*,
     invite::Invite,
     message::SizeLimit,
     peer::{Action, Activity, Block, Flow, PeerDetails, PeerEdit, PeerInfo, Profile, Role, Status, Throttle},
+    queue::{JobRun, Jobs, LeaseOptions, Terms, WorkRequest},
     secret::{Fingerprint, Secret},
     timing::Timing,
+    verdict::{Retry, Verdict},
 };
 
 #[track_caller]
@@ -88,6 +91,25 @@ fn relay_frames() {
     golden(RelayFrame::Drained(Turn(4), 9), "050409");
     golden(RelayFrame::Acked, "06");
     golden(RelayFrame::Certificate("pem".into()), "0b0370656d");
+}
+
+#[test]
+fn jobs_and_dead_letters() {
+    let [second, two, three] = [1, 2, 3].map(Duration::from_secs);
+    golden(WorkRequest::Lease(LeaseOptions { max: 2, wait: three, detached: true }), "0102030001");
+    golden(WorkRequest::Heartbeat { token: 7, seq: 5, lingers: true }, "03070501");
+    let settle = WorkRequest::Settle { token: 7, seqs: seqs(), verdict: Verdict::fail("x"), again: false };
+    golden(settle, "0407020102fb2c01010101780000");
+    let terms = Terms { lease: two, retry: Retry { attempts: 5, backoff: second }, max_leased: 9 };
+    let (lane, sent_at) = (Lane::Normal, Timestamp(9));
+    let runs = vec![JobRun { seqs: 5..7, from: bob(), sent_at, failures: Some(1) }];
+    golden(
+        Jobs { token: 7, terms, lane, runs, payload: Default::default() },
+        "070200050100090101050703626f62090101",
+    );
+    let death = Death { reason: Reason::Failed, detail: "x".into(), attempts: 5, at: Timestamp(10) };
+    let runs = vec![DeadRun { seqs: 5..7, from: bob(), lane, sent_at, death, has_records: true }];
+    golden(DeadPage { runs, rest: 7..8, payload: Default::default() }, "01050703626f620109010178050a010708");
 }
 
 #[test]

@@ -62,6 +62,22 @@ fn what_expires_or_is_cancelled_is_listed_replayed_and_purged() {
 }
 
 #[test]
+fn a_message_that_expires_unacknowledged_frees_the_window_and_a_late_ack_leaves_it_dead() {
+    let mut relay = Relay::new();
+    relay.start_as(relay.serve().env("WAYPOST_SERVICE__WINDOW_MESSAGES", "1"));
+    relay.admin("peer add alice bob --into").arg(relay.dir()).ok();
+    let mut recv = relay.run("bob", "recv --no-ack").spawn();
+    relay.run("alice", "send bob doomed --ttl 1s").ok();
+    relay.run("alice", "send bob next").ok();
+    // On a busy machine the first may expire before it is delivered.
+    assert_eq!(std::iter::repeat_with(|| recv.line()).find(|line| line != "doomed").unwrap(), "next");
+    relay.run("alice", "send bob last --ttl 1ms --wait-ack").fails(5, "expired");
+    relay.run("bob", "ack bob:1").ok();
+    assert_eq!(relay.run("bob", "dead ls --json").ok().column("body"), json!(["doomed", "last"]));
+    assert_eq!(relay.info("bob")["backlog"]["messages"], 1);
+}
+
+#[test]
 fn the_spool_carries_a_delay_and_a_time_to_live() {
     let relay = Relay::with_peers();
     for flags in ["late --delay 1h", "stale --ttl 1ms", "fresh --ttl 1h"] {

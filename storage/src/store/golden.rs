@@ -29,7 +29,8 @@ use super::{
 use crate::{
     disk::{Access, BLOCK, Disk, MemoryDisk},
     state::{
-        AccessCommand, Bodies, Command, DirectoryCommand, Holder, Intake, OutboxCommand, Proposal, Ruling,
+        AccessCommand, Bodies, Command, DirectoryCommand, Holder, Intake, Lease, OutboxCommand, Proposal,
+        Ruling,
     },
 };
 
@@ -81,6 +82,14 @@ fn commands() -> Vec<Command> {
         }),
         OutboxCommand::Withdraw((10..20).into(), Reason::Cancelled, at),
         OutboxCommand::Clear(12..14),
+        OutboxCommand::Lease(
+            Lane::Normal,
+            Lease { worker: name("al"), request: (holder.0, 4), detached: true, seqs: (30..33).into() },
+        ),
+        OutboxCommand::EndLease(
+            name("al"),
+            Ruling { seqs: (30..31).into(), verdict: Verdict::Complete, mark: 1, retry, at },
+        ),
     ];
     let edit = PeerEdit {
         profile: Some(Profile::Device),
