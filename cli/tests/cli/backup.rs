@@ -238,3 +238,14 @@ fn one_damaged_body_is_found_while_the_node_runs_and_costs_one_message() {
     relay.start();
     assert_eq!(relay.drain(), "message-1\nmessage-3\nmessage-4\nmessage-5\n");
 }
+
+#[test]
+fn a_certificate_from_after_the_backup_is_denied_also_when_its_name_is_added_again() {
+    let mut relay = Relay::with_peers();
+    let file = relay.path("backup");
+    relay.admin("backup").arg(&file).ok();
+    relay.admin("peer add carol --into").arg(relay.path("carol")).ok();
+    restore_in_place(&mut relay, &file);
+    relay.admin("peer add carol").ok();
+    relay.run("carol", "send bob hello").fails(3, "revoked or removed");
+}

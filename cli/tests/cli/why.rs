@@ -187,6 +187,7 @@ fn refusals_for_good_and_blocks_are_named() {
     let blocked = relay.names("bob", &["offline", "blocked"]);
     says(&blocked, "blocks alice, which has discarded 1");
     relay.admin("peer add vera --role viewer").ok();
+    assert_eq!(relay.info("vera")["profile"], "device");
     assert!(!causes(&relay.admin("why bob --json --as vera").ok().object()).contains(&"blocked"));
     let states = ["admin", "vera"]
         .map(|who| relay.admin("trace bob:1 --json --as").arg(who).ok().object()["state"].clone());

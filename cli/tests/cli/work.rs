@@ -174,3 +174,26 @@ fn bad_poll_settings_are_refused_with_their_key_and_a_drain_ends_the_sleep() {
     assert_eq!(queue(&relay)["waiting_workers"], 0);
     drain(worker);
 }
+
+#[test]
+fn a_takeover_stops_the_command_and_costs_no_attempt() {
+    let relay = Relay::with_peers();
+    relay.run("alice", "send bob one").ok();
+    let mut old = work(&relay, "", SLOW).spawn();
+    assert_eq!(old.line(), "started one 1");
+    let mut new = work(&relay, "", SLOW).spawn();
+    assert_eq!(new.line(), "started one 1");
+    old.says("its lease was lost");
+    relay.file("go", "");
+    assert_eq!(drain(new), "done\n");
+}
+
+#[test]
+fn a_child_that_keeps_stdout_open_does_not_hold_up_the_reply() {
+    let relay = Relay::with_peers();
+    let worker = work(&relay, "", r#"printf hi; until [ -e "$GO" ]; do sleep 0.02; done &"#).spawn();
+    let reply = relay.run("alice", "request bob x").spawn().wait();
+    relay.file("go", "");
+    drain(worker);
+    assert_eq!(reply.ok().text().trim_end(), "hi");
+}

@@ -113,3 +113,18 @@ async fn two_agents_that_answer_each_other_forever_settle_at_the_rate_limit_unti
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_reset_that_rides_on_another_tool_does_not_bring_back_the_batch_in_hand() {
+    on_each(&ALL, async |hub, via| {
+        let mut ada = Host::agent(&hub, "ada", via).await;
+        hub.mail("ada", "task").await;
+        assert_eq!(fenced(&ada.inbox().await), ["task"]);
+        give(&hub, "ada", Order::Reset, "").await;
+        let result = ada.call("send", json!({ "to": "admin", "body": "x" })).await;
+        assert!(result.contains(r#"order="reset""#), "{result}");
+        hub.mail("ada", "next").await;
+        assert_eq!(fenced(&ada.inbox().await), ["next"]);
+    })
+    .await;
+}

@@ -326,3 +326,17 @@ async fn a_message_that_is_damaged_in_the_channel_is_missed_and_those_after_it_f
     assert_eq!(heard(&mut bob.receive().await.unwrap()).await, ["before", "after", "last"]);
     assert_eq!(missed(&bob).await.as_slice(), std::slice::from_ref(&(2..3)));
 }
+
+#[tokio::test]
+async fn a_device_that_joined_by_a_grant_leaves_with_it_and_one_that_an_operator_added_stays() {
+    let relay = Relay::start().await;
+    let device = async |name| relay.connect(&relay.add(name, Profile::Device, Role::Member).await).await;
+    let (admin, added, joined) = (&relay.admin, device("added").await, device("joined").await);
+    let ops = relay.channel_of(&[]).await;
+    let reading = || Grant { action: Action::Read, addresses: "channel:*".parse().unwrap() };
+    admin.add_members(&ops, std::slice::from_ref(added.name())).await.unwrap();
+    admin.grant(joined.name(), reading()).await.unwrap();
+    joined.join(&ops).await.unwrap();
+    admin.ungrant(joined.name(), reading()).await.unwrap();
+    assert_eq!(admin.members(&ops).await, Ok(vec![added.name().clone()]));
+}

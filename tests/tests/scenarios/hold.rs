@@ -158,3 +158,26 @@ async fn asking_what_is_ready_is_answered_across_a_reconnect() {
     restarted.unwrap();
     assert!(found.is_empty());
 }
+
+#[tokio::test]
+async fn after_a_crash_a_standby_that_is_back_first_waits_a_while_for_the_holder() {
+    let (mut relay, freezer) = (Relay::start().await, Freezer::default());
+    let credentials = relay.add("bob", Profile::Service, Role::Member).await;
+    let first = freezer.run(Client::connect(credentials.clone())).await.unwrap();
+    let mut holder = first.receive().await.unwrap();
+    let asleep = freezer.freeze().await;
+    relay.cut_power(0).await;
+    relay.restart().await.unwrap();
+
+    let second = relay.connect(&credentials).await;
+    let mut standby = Box::pin(second.receive_with(claiming(Claim::Standby)));
+    assert!(standby.as_mut().now_or_never().is_none());
+    store(&second, first.name(), 0..1, 8).await;
+    second.blocks(second.name()).await.unwrap();
+    assert!(standby.as_mut().now_or_never().is_none());
+
+    let mut successor = in_the_end("the standby's turn", standby).await.unwrap();
+    assert_eq!(numbers(&ready(&mut successor).await), [0]);
+    drop(asleep);
+    assert_eq!(holder.next().await.unwrap_err(), SUPERSEDED);
+}
