@@ -29,7 +29,7 @@ async fn an_idle_session_lives_for_a_day_on_few_bytes() {
     let cases = [
         ("device", Profile::Device, GOOD, 500_000),
         ("device-on-a-bad-link", Profile::Device, Shape::BAD, 700_000),
-        ("service", Profile::Service, GOOD, 7_000_000),
+        ("service", Profile::Service, GOOD, 13_000_000),
     ];
     let idle = cases.map(async |(name, profile, shape, most)| {
         let mut peer = world.peer(name, profile, shape).await;

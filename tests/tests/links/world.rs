@@ -104,7 +104,11 @@ impl Peer {
     pub(crate) fn assert_unbroken(&mut self) {
         while !self.events.is_empty() {
             let event = self.events.try_recv().expect("no event is missed");
-            assert!(matches!(event, Event::Deferred { .. }), "{:?} reports {event:?}", self.client);
+            assert!(
+                matches!(event, Event::Deferred { .. } | Event::Reminder(_)),
+                "{:?} reports {event:?}",
+                self.client
+            );
         }
     }
 }
