@@ -12,6 +12,7 @@ use prometheus_client::{
     },
     registry::{Metric, Registry},
 };
+use tokio::runtime::Handle;
 use waypost_storage::state::State;
 use waypost_transport::{
     Refusal, Timestamp,
@@ -146,6 +147,7 @@ fn register_state(site: &Site, registry: &mut Registry) -> Result<(), Unavailabl
     let (summary, usage) = (summary::summary(site, Order::Backlog, 0)?, site.grounds.pools.usage());
     let age = summary.backlog.oldest.map(|oldest| Timestamp::now().since(oldest)).unwrap_or_default();
     let stuck = summary.stuck.map(|(_, span)| span).unwrap_or_default();
+    let tasks = Handle::try_current().map_or(0, |runtime| runtime.metrics().num_alive_tasks());
     for (name, help, value) in [
         ("pending_messages", "Messages stored and not ended", summary.backlog.load.count as f64),
         ("pending_bytes", "Their bytes", summary.backlog.load.bytes as f64),
@@ -156,6 +158,8 @@ fn register_state(site: &Site, registry: &mut Registry) -> Result<(), Unavailabl
         ("inbound_bytes", "Memory of messages on their way in", usage.inbound.bytes as f64),
         ("outbound_bytes", "Memory of messages on their way out", usage.outbound.bytes as f64),
         ("connections", "Clients' connections", summary.connections as f64),
+        ("actors", "Actors that are running", site.grounds.census.entries(|_| true).len() as f64),
+        ("tasks", "Tasks that are alive in the runtime", tasks as f64),
         ("shards_led", "Shards that this node leads", summary.leads as f64),
         (
             "groups_leaderless",
