@@ -56,20 +56,25 @@ impl Burst {
         // Random bytes give a system that compresses no advantage.
         let mut body = vec![0; workload.size];
         rand::rng().fill_bytes(&mut body);
-        let total = match workload.length {
-            Length::Count(count) => count,
-            Length::Time(_) => u64::MAX,
+        let total = match (workload.length, workload.pace) {
+            (Length::Count(count), _) => count,
+            (Length::Time(time), Some(pace)) => pace.due_by(time).max(workload.addresses() as u64),
+            (Length::Time(_), None) => u64::MAX,
         };
-        let timed_every = if workload.burst() < TIMED_EVERY { 1 } else { TIMED_EVERY };
+        let timed_every =
+            if workload.pace.is_some() || workload.burst() < TIMED_EVERY { 1 } else { TIMED_EVERY };
         Self { workload, start, body, number: 0, recipient: 0, next_timed: 0, timed_every, end: 0, total }
     }
 
-    /// Moves on to the next burst, which is empty when the run is over.
+    /// Moves on to the next burst, which is empty when the run is over. At a fixed load it holds
+    /// what is due, so wait for the next message's time first.
     pub(super) fn refill(&mut self, elapsed: Duration) {
-        if matches!(self.workload.length, Length::Time(limit) if elapsed >= limit) {
+        let Workload { length, pace, .. } = self.workload;
+        if pace.is_none() && matches!(length, Length::Time(limit) if elapsed >= limit) {
             self.total = self.total.min(self.number + self.workload.addresses() as u64);
         }
-        self.end = self.total.min(self.number + self.workload.burst());
+        let due = pace.map_or(u64::MAX, |pace| pace.due_by(elapsed));
+        self.end = self.total.min(self.number + self.workload.burst()).min(due);
     }
 
     /// How many messages are left in it.
@@ -87,7 +92,9 @@ impl Burst {
         let mut sent = 0;
         if number == self.next_timed {
             self.next_timed += self.timed_every;
-            sent = (self.start.elapsed().as_nanos() as u64).max(1);
+            // Counted from when it was due, a message that a slow system held up is late.
+            let time = self.workload.pace.map_or_else(|| self.start.elapsed(), |pace| pace.time_of(number));
+            sent = (time.as_nanos() as u64).max(1);
         }
         Label { number, last: self.total - number <= recipients as u64, sent }.write(&mut self.body);
         self.number += 1;

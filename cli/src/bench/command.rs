@@ -8,7 +8,7 @@ use clap::builder::{RangedU64ValueParser, TypedValueParser};
 use serde_json::json;
 use waypost_client::{Credentials, Options};
 
-use super::{Length, Measurement, Workload, measure_relay};
+use super::{Latency, Length, Measurement, Workload, measure_relay};
 
 /// Measure the relay with numbered messages, and check that each arrives once and in order
 ///
@@ -74,14 +74,14 @@ fn as_json(workload: &Workload, measured: &Measurement) -> String {
         report["store_seconds"] = measured.storing.as_secs_f64().into();
         report["drain_seconds"] = (measured.elapsed - measured.storing).as_secs_f64().into();
     } else {
-        report["p50_seconds"] = measured.p50.as_secs_f64().into();
-        report["p99_seconds"] = measured.p99.as_secs_f64().into();
+        report["p50_seconds"] = measured.latency.p50.as_secs_f64().into();
+        report["p99_seconds"] = measured.latency.p99.as_secs_f64().into();
     }
     report.to_string()
 }
 
 fn as_table(workload: &Workload, measured: &Measurement) -> String {
-    let Measurement { messages, storing, elapsed, p50, p99 } = *measured;
+    let Measurement { messages, storing, elapsed, latency: Latency { p50, p99, .. }, .. } = *measured;
     let pace = |time: Duration| {
         let rate = messages as f64 / time.as_secs_f64();
         format!("{rate:.0} messages/s, {}/s, for {time:.2?}", ByteSize((rate * workload.size as f64) as u64))

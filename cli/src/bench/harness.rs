@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
 use tokio::{sync::Notify, task::JoinSet};
 
-use super::{Burst, Tally, Workload};
+use super::{Burst, Latency, Tally, Workload, latency, pace::Metronome};
 
 /// A run fails when nothing is confirmed or received for this long. It is longer than a client's
 /// own timeout, whose error says more.
@@ -38,7 +38,7 @@ pub trait Recipient: Send + 'static {
 }
 
 /// A run in which every message arrived once and in order.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Measurement {
     /// How many were confirmed, received and acknowledged.
     pub messages: u64,
@@ -46,10 +46,13 @@ pub struct Measurement {
     pub storing: Duration,
     /// From the first send until the last acknowledgement was confirmed.
     pub elapsed: Duration,
-    /// The median time from send to receipt.
-    pub p50: Duration,
-    /// Its 99th percentile.
-    pub p99: Duration,
+    /// From send to receipt. At a fixed load, from when the send was due.
+    pub latency: Latency,
+    /// At a fixed load, the part of that before the system was handed the message.
+    pub lag: Latency,
+    /// Whether the cutoff ended the run. Then `messages` counts what was received, acknowledged or
+    /// not, and only `elapsed` is known besides.
+    pub is_cut: bool,
 }
 
 impl Measurement {
@@ -107,8 +110,13 @@ pub async fn measure(
     workload.check()?;
     assert_eq!(recipients.len(), workload.recipients.get());
     let progress = Arc::new(Progress::default());
+    let start = Instant::now();
     tokio::select! {
-        measured = conduct(workload, sender, recipients, &progress) => measured,
+        measured = conduct(workload, sender, recipients, start, &progress) => measured,
+        () = tokio::time::sleep(workload.cutoff.unwrap_or(Duration::MAX)) => {
+            let messages = progress.received.load(SeqCst);
+            Ok(Measurement { messages, elapsed: start.elapsed(), is_cut: true, ..Measurement::default() })
+        }
         stalled = progress.watch() => stalled,
     }
 }
@@ -117,9 +125,9 @@ async fn conduct(
     workload: Workload,
     sender: impl Sender,
     recipients: Vec<impl Recipient>,
+    start: Instant,
     progress: &Arc<Progress>,
 ) -> Result<Measurement> {
-    let start = Instant::now();
     // A set, so that the task ends with the run.
     let mut sending = JoinSet::new();
     sending.spawn(send_all(workload, sender, start, progress.clone()));
@@ -136,46 +144,73 @@ async fn conduct(
         }
         anyhow::Ok(finished)
     };
-    let (storing, finished) =
+    let ((storing, lag), finished) =
         if workload.backlog { (stored.await?, received.await?) } else { tokio::try_join!(stored, received)? };
     let elapsed = start.elapsed();
 
     let (messages, received) = (progress.confirmed.load(SeqCst), progress.received.load(SeqCst));
     ensure!(messages == received, "{messages} messages were confirmed, but {received} received");
     let latency: Histogram<u64> = finished.into_iter().map(|(_, tally)| tally.latency).sum();
-    let quantile = |quantile| Duration::from_nanos(latency.value_at_quantile(quantile));
-    Ok(Measurement { messages, storing, elapsed, p50: quantile(0.5), p99: quantile(0.99) })
+    Ok(Measurement { messages, storing, elapsed, latency: latency.into(), lag, is_cut: false })
 }
 
-/// Returns when, counted from `start`, the last message was confirmed.
+/// Returns when, counted from `start`, the last message was confirmed, and how late bursts were.
 async fn send_all(
     workload: Workload,
     mut sender: impl Sender,
     start: Instant,
     progress: Arc<Progress>,
-) -> Result<Duration> {
-    let mut burst = Burst::new(workload, start);
-    let mut unconfirmed = VecDeque::new();
-    let mut sent = 0;
+) -> Result<(Duration, Latency)> {
+    let (mut burst, mut lag) = (Burst::new(workload, start), latency::histogram());
+    let mut metronome = workload.pace.map(|pace| Metronome::start(pace, start));
+    let (mut unconfirmed, mut sent) = (Unconfirmed::default(), 0);
+    let confirmed = |count: usize| progress.confirmed.fetch_add(count as u64 * workload.copies(), SeqCst);
     loop {
+        if let Some(metronome) = &mut metronome {
+            lag += metronome.until_due(sent).await.as_nanos() as u64;
+        }
         burst.refill(start.elapsed());
         let count = burst.remaining();
         sent += count as u64;
         let room = if count == 0 { 0 } else { workload.in_flight.get() - count };
-        while unconfirmed.iter().sum::<usize>() > room
-            && let Some(oldest) = unconfirmed.pop_front()
-        {
-            sender.confirm(oldest).await.context("a message was not stored")?;
-            progress.confirmed.fetch_add(oldest as u64 * workload.copies(), SeqCst);
-        }
+        confirmed(unconfirmed.reduce_to(room, &mut sender).await?);
         if count == 0 {
-            return Ok(start.elapsed());
+            return Ok((start.elapsed(), lag.into()));
         }
         progress
             .until_received(sent.saturating_sub(workload.max_unreceived() as u64) * workload.copies())
             .await;
         sender.send(&mut burst).await.context("cannot send")?;
-        unconfirmed.push_back(count);
+        unconfirmed.push(count);
+        if workload.pace.is_some_and(|pace| pace.gathers) {
+            confirmed(unconfirmed.reduce_to(0, &mut sender).await?);
+        }
+    }
+}
+
+/// The sizes of the bursts that await confirmation.
+#[derive(Default)]
+struct Unconfirmed {
+    bursts: VecDeque<usize>,
+    messages: usize,
+}
+
+impl Unconfirmed {
+    fn push(&mut self, count: usize) {
+        self.bursts.push_back(count);
+        self.messages += count;
+    }
+
+    /// Waits until at most `limit` messages are left, and returns how many were confirmed.
+    async fn reduce_to(&mut self, limit: usize, sender: &mut impl Sender) -> Result<usize> {
+        let before = self.messages;
+        while self.messages > limit
+            && let Some(oldest) = self.bursts.pop_front()
+        {
+            sender.confirm(oldest).await.context("a message was not stored")?;
+            self.messages -= oldest;
+        }
+        Ok(before - self.messages)
     }
 }
 
@@ -200,7 +235,7 @@ mod tests {
     use tokio::sync::mpsc;
 
     use super::*;
-    use crate::bench::{Fault, Length};
+    use crate::bench::{Fault, Length, Pace};
 
     /// A system in memory. It panics when the harness oversteps the workload's limits.
     struct Pipes {
@@ -209,10 +244,15 @@ mod tests {
         unconfirmed: usize,
         sent: usize,
         loses: Option<usize>,
+        /// How long it takes to accept the first burst.
+        hesitation: Duration,
     }
 
     impl Sender for Pipes {
         async fn send(&mut self, burst: &mut Burst) -> Result<()> {
+            if self.sent == 0 {
+                tokio::time::sleep(self.hesitation).await;
+            }
             self.unconfirmed += burst.remaining();
             while let Some((to, body)) = burst.next_message() {
                 if self.loses != Some(self.sent) {
@@ -250,8 +290,17 @@ mod tests {
     }
 
     async fn run(workload: Workload, loses: Option<usize>) -> Result<Measurement> {
+        run_after(Duration::ZERO, workload, loses).await
+    }
+
+    async fn run_after(
+        hesitation: Duration,
+        workload: Workload,
+        loses: Option<usize>,
+    ) -> Result<Measurement> {
         let (pipes, recipients) = (0..workload.recipients.get()).map(|_| mpsc::channel(5000)).unzip();
-        measure(workload, Pipes { pipes, workload, unconfirmed: 0, sent: 0, loses }, recipients).await
+        measure(workload, Pipes { pipes, workload, unconfirmed: 0, sent: 0, loses, hesitation }, recipients)
+            .await
     }
 
     #[tokio::test]
@@ -265,6 +314,29 @@ mod tests {
     #[tokio::test]
     async fn a_timed_run_ends_with_a_message_to_each_recipient() {
         assert_eq!(run(workload(Length::Time(Duration::ZERO)), None).await.unwrap().messages, 3);
+    }
+
+    #[tokio::test]
+    async fn at_a_fixed_load_a_stall_counts_against_every_message_that_it_held_up() {
+        let pace = Some(Pace { interval: Duration::from_millis(1), gathers: false });
+        let workload = Workload { pace, ..workload(Length::Time(Duration::from_millis(100))) };
+        let measured = run_after(Duration::from_millis(200), workload, None).await.unwrap();
+        assert_eq!(measured.messages, 101);
+        assert!(measured.latency.p50 >= Duration::from_millis(140), "{measured:?}");
+    }
+
+    #[tokio::test]
+    async fn a_fixed_load_is_never_sent_early() {
+        let pace = Some(Pace { interval: Duration::from_millis(1), gathers: true });
+        let measured = run(Workload { pace, ..workload(Length::Count(51)) }, None).await.unwrap();
+        assert!(measured.storing >= Duration::from_millis(50), "{measured:?}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_run_that_outlasts_its_cutoff_counts_what_was_received() {
+        let workload = Workload { cutoff: Some(Duration::from_secs(1)), ..workload(Length::Count(30)) };
+        let measured = run(workload, Some(29)).await.unwrap();
+        assert_eq!((measured.is_cut, measured.messages), (true, 29));
     }
 
     #[tokio::test]

@@ -5,7 +5,7 @@ use std::time::Instant;
 use hdrhistogram::Histogram;
 use waypost_client::Seqs;
 
-use super::{Workload, body::Label};
+use super::{Workload, body::Label, latency};
 
 /// A message that is not the one that was due.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -46,7 +46,7 @@ impl Tally {
             unordered: workload.crew.map(|_| Default::default()),
             count: 0,
             complete: false,
-            latency: Histogram::new(2).expect("two digits is a valid precision"),
+            latency: latency::histogram(),
         }
     }
 

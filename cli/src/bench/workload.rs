@@ -4,7 +4,7 @@ use std::{num::NonZeroUsize, time::Duration};
 
 use anyhow::{Result, ensure};
 
-use super::{Crew, body::Label};
+use super::{Crew, Pace, body::Label};
 
 /// How long a run sends for.
 #[derive(Debug, Clone, Copy)]
@@ -32,6 +32,10 @@ pub struct Workload {
     pub channel: bool,
     /// The workers, if the one recipient is a queue. Its messages may then arrive in any order.
     pub crew: Option<Crew>,
+    /// A fixed load. Without one, messages are sent as fast as the limits allow.
+    pub pace: Option<Pace>,
+    /// When to stop a run that is still draining, and count what has been received.
+    pub cutoff: Option<Duration>,
 }
 
 impl Workload {
@@ -47,6 +51,8 @@ impl Workload {
             backlog: false,
             channel: false,
             crew: None,
+            pace: None,
+            cutoff: None,
         }
     }
 

@@ -9,10 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use bytesize::ByteSize;
 use tokio::process::{Child, Command};
 
-const START_TIMEOUT: Duration = Duration::from_secs(60);
+use crate::process::Process;
+
+const START_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// It is killed when dropped.
 pub(crate) struct Server {
@@ -34,7 +35,7 @@ impl Server {
         while !fs::read_to_string(&server.output)?.lines().any(is_ready) {
             let starting = server.child.try_wait()?.is_none() && Instant::now() < deadline;
             ensure!(starting, "{program} did not start; {}", server.last_words());
-            tokio::time::sleep(Duration::from_millis(10)).await;
+            tokio::time::sleep(Duration::from_millis(2)).await;
         }
         Ok(server)
     }
@@ -46,8 +47,8 @@ impl Server {
         format!("the server's output ends:\n{}", lines[lines.len().saturating_sub(10)..].join("\n"))
     }
 
-    pub(crate) fn peak_memory(&self) -> Result<ByteSize> {
-        peak_memory(self.child.id())
+    pub(crate) fn process(&self) -> Result<Process> {
+        Process::of(self.child.id()).with_context(|| self.last_words())
     }
 
     pub(crate) async fn stop(mut self) -> Result<()> {
@@ -58,11 +59,4 @@ impl Server {
 /// A loopback address that is free now. If it is taken before the server binds it, that does not start.
 pub(crate) fn free_address() -> Result<SocketAddr> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
-}
-
-/// The most resident memory that a process has had.
-pub(crate) fn peak_memory(id: Option<u32>) -> Result<ByteSize> {
-    let status = fs::read_to_string(format!("/proc/{}/status", id.context("the server has exited")?))?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    Ok(ByteSize::kib(peak.context("the server has exited")?.trim().parse()?))
 }

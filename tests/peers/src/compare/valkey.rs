@@ -17,10 +17,8 @@ use redis::{
 use tokio::{process::Command, task::coop::unconstrained};
 use waypost::bench::{Burst, Measurement, Recipient, Sender, Tally, Workload, measure};
 
-use crate::{
-    acks::Acks,
-    server::{Server, free_address},
-};
+use super::acks::Acks;
+use crate::server::{Server, free_address};
 
 /// The most that one read takes: a whole burst.
 const READ_AT_ONCE: usize = 4096;
@@ -78,6 +76,8 @@ async fn connect(address: SocketAddr) -> Result<MultiplexedConnection> {
     let client = redis::Client::open(server.set_tcp_settings(TcpSettings::default().set_nodelay(true)))?;
     // The harness has its own limit on waiting.
     let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+    // Room for a whole window of bursts, so that each is handed over at its first poll.
+    let config = config.set_pipeline_buffer_size(1 << 16);
     Ok(client.get_multiplexed_async_connection_with_config(&config).await?)
 }
 

@@ -19,15 +19,13 @@ use async_nats::{
     },
 };
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream::iter};
 use serde::{Deserialize, de::IgnoredAny};
 use tokio::process::Command;
 use waypost::bench::{Burst, Measurement, Recipient, Sender, Tally, Workload, measure};
 
-use crate::{
-    acks::Acks,
-    server::{Server, free_address},
-};
+use super::acks::Acks;
+use crate::server::{Server, free_address};
 
 /// The buffers are large enough that the harness's limits apply first.
 const SETTINGS: &str = "
@@ -43,6 +41,8 @@ jetstream {
 
 /// Longer than any run, so that nothing is delivered twice.
 const PATIENCE: Duration = Duration::from_secs(24 * 3600);
+
+const CONNECTING_AT_ONCE: usize = 32;
 
 /// How a burst is published.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -105,10 +105,13 @@ pub(crate) async fn run_on(
         )
         .await;
     }
-    let mut recipients = Vec::new();
-    for (number, subject) in (0..workload.recipients.get()).zip(subjects.iter().cycle()) {
-        recipients.push(Consumer::open(connect(address).await?, &stream, subject, number).await?);
-    }
+    let recipients = iter((0..workload.recipients.get()).zip(subjects.iter().cycle()))
+        .map(async |(number, subject)| {
+            Consumer::open(connect(address).await?, &stream, subject, number).await
+        })
+        .buffered(CONNECTING_AT_ONCE)
+        .try_collect()
+        .await?;
     measure(workload, publisher, recipients).await
 }
 

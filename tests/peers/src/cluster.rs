@@ -1,39 +1,31 @@
 //! Measures a cluster of real processes: failover, idle cost, elections under load, and what a
 //! message costs each role.
 
-use std::{
-    path::{Path, PathBuf},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use clap::Parser;
 use tokio::time::sleep;
 use waypost::{
     bench::{Length, Workload, measure_relay},
-    local::{NodeProcess, Processes},
+    local::Processes,
 };
-use waypost_client::{Client, Credentials, Name, Options, Profile, Role};
+use waypost_client::{Credentials, Name, Options, Profile, Role};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+use crate::{node::connect, process::Process, rig::Rig, seconds, table};
 
-/// The `waypost` program is taken from this one's folder.
-#[derive(Parser)]
-struct Args {
-    /// How long each load lasts, in seconds
-    #[arg(long, default_value_t = 10)]
-    seconds: u64,
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// How long each load lasts
+    #[arg(long, default_value = "10", value_parser = seconds)]
+    seconds: Duration,
     /// How often a leader is killed, and how often stopped
     #[arg(long, default_value_t = 5)]
     rounds: usize,
 }
 
-#[tokio::main]
-async fn main() -> Result<()> {
-    let (args, program) = (Args::parse(), std::env::current_exe()?.with_file_name("waypost"));
-    let time = Duration::from_secs(args.seconds);
-    let (mut cluster, _dir) = start(&program, 3).await?;
+pub(crate) async fn run(rig: &Rig, args: &Args) -> Result<()> {
+    let (time, data) = (args.seconds, rig.data()?);
+    let mut cluster = Processes::start(&rig.waypost, data.path(), 3).await?;
     let before = cpu_of_all(&cluster)?;
     sleep(time).await;
     let idle: Vec<_> = spent(&cluster, &before)?
@@ -51,26 +43,12 @@ async fn main() -> Result<()> {
         println!("Saturated with {size} B to {recipients}: {rate:.0} messages/s, {elections} elections");
     }
     cluster.kill().await?;
-    costs(&program, time).await
+    costs(rig, time).await
 }
 
-async fn start(program: &Path, nodes: usize) -> Result<(Processes, tempfile::TempDir)> {
-    let folder: PathBuf = program.parent().context("the program is in no folder")?.into();
-    let dir = tempfile::Builder::new().prefix("cluster-data-").tempdir_in(folder)?;
-    Ok((Processes::start(program, dir.path(), nodes).await?, dir))
-}
-
-/// Seconds that all its threads have run, the ended ones too.
-fn cpu(node: &NodeProcess) -> Result<f64> {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", node.id().context("the node is down")?))?;
-    let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
-    let ticks: f64 = times.map(str::parse::<f64>).sum::<Result<_, _>>()?;
-    // Linux counts these in hundredths of a second on every platform.
-    Ok(ticks / 100.0)
-}
-
+/// In seconds.
 fn cpu_of_all(cluster: &Processes) -> Result<Vec<f64>> {
-    cluster.nodes.iter().map(cpu).collect()
+    cluster.nodes.iter().map(|node| Ok(Process::of(node.id())?.cpu()?.as_secs_f64())).collect()
 }
 
 fn spent(cluster: &Processes, before: &[f64]) -> Result<Vec<f64>> {
@@ -94,13 +72,7 @@ async fn failover(cluster: &mut Processes, rounds: usize) -> Result<()> {
         for _ in 0..rounds {
             let leader = leader_of(cluster, &names[1]).await?;
             let node = &mut cluster.nodes[leader];
-            let credentials = Credentials::load(&node.home)?;
-            let connect = |name: &Name| {
-                Client::connect_with(
-                    credentials.clone(),
-                    Options { acting_as: Some(name.clone()), ..Options::default() },
-                )
-            };
+            let connect = |name: &Name| connect(&node.home, Some(name.clone()));
             let (alice, bob) = (connect(&names[0]).await?, connect(&names[1]).await?);
             let (mut receiver, mut longest, began) = (bob.receive().await?, Duration::ZERO, Instant::now());
             let traffic = async {
@@ -129,11 +101,8 @@ async fn failover(cluster: &mut Processes, rounds: usize) -> Result<()> {
 }
 
 /// Of five nodes, one shard's voters are its leader and the next two. The clients use the fourth.
-async fn costs(program: &Path, time: Duration) -> Result<()> {
-    println!("\nMicroseconds of CPU for a message:\n");
-    println!(
-        "| Workload | Single node | Leader | Follower | Clients' node | Other node |\n|---|--:|--:|--:|--:|--:|"
-    );
+async fn costs(rig: &Rig, time: Duration) -> Result<()> {
+    table::head(1, "µs of CPU for a message | Single node | Leader | Follower | Clients' node | Other node");
     let one_at_a_time = Workload { in_flight: 1.try_into()?, ..Workload::new(128, Length::Time(time)) };
     let batched = |size| Workload::new(size, Length::Time(time));
     for (label, workload) in [
@@ -142,9 +111,10 @@ async fn costs(program: &Path, time: Duration) -> Result<()> {
         ("64 KiB", batched(64 << 10)),
         ("128 B, one at a time", one_at_a_time),
     ] {
-        let mut cells = Vec::new();
+        let mut cells = vec![label.to_owned()];
         for (nodes, roles) in [(1, &[0][..]), (5, &[0, 1, 3, 4])] {
-            let (mut cluster, _dir) = start(program, nodes).await?;
+            let data = rig.data()?;
+            let mut cluster = Processes::start(&rig.waypost, data.path(), nodes).await?;
             let leader = leader_of(&cluster, &"bench-recipient-1".parse()?).await?;
             let credentials = Credentials::load(&cluster.nodes[(leader + 3) % nodes].home)?;
             let before = cpu_of_all(&cluster)?;
@@ -155,7 +125,7 @@ async fn costs(program: &Path, time: Duration) -> Result<()> {
             );
             cluster.kill().await?;
         }
-        println!("| {label} | {} |", cells.join(" | "));
+        table::row(&cells);
     }
     Ok(())
 }

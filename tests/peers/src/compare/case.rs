@@ -1,13 +1,15 @@
 //! The workloads that are compared.
 
-use std::{fmt, num::NonZeroUsize};
+use std::{fmt, num::NonZeroUsize, time::Duration};
 
-use waypost::bench::{Crew, Length, Workload};
+use serde::{Deserialize, Serialize};
+use waypost::bench::{Crew, Length, Measurement, Pace, Workload};
 
 const SOME: NonZeroUsize = NonZeroUsize::new(1024).expect("not zero");
 const MANY: NonZeroUsize = NonZeroUsize::new(1000).expect("not zero");
+const STEADY: Pace = Pace { interval: Duration::from_micros(100), gathers: false };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize)]
 pub(crate) enum Case {
     #[value(name = "128b")]
     Small,
@@ -16,6 +18,7 @@ pub(crate) enum Case {
     #[value(name = "64kib")]
     Large,
     OneAtATime,
+    FixedLoad,
     #[value(name = "1000-recipients")]
     ManyRecipients,
     Channel,
@@ -27,6 +30,20 @@ pub(crate) enum Case {
 }
 
 impl Case {
+    /// Whether the rate is given, so that latency is what counts.
+    pub(crate) fn is_paced(self) -> bool {
+        self == Self::FixedLoad
+    }
+
+    /// Higher is better.
+    pub(crate) fn merit(self, measured: &Measurement) -> f64 {
+        match (self.is_paced(), measured.is_cut) {
+            (false, _) => measured.rate(),
+            (true, false) => -measured.latency.p99.as_secs_f64(),
+            (true, true) => f64::MIN,
+        }
+    }
+
     pub(crate) fn workload(self, length: Length) -> Workload {
         let small = Workload::new(128, length);
         let crew = |batch| Some(Crew { workers: 100, batch });
@@ -35,6 +52,7 @@ impl Case {
             Self::Medium => Workload::new(1 << 10, length),
             Self::Large => Workload::new(64 << 10, length),
             Self::OneAtATime => Workload { in_flight: NonZeroUsize::MIN, ..small },
+            Self::FixedLoad => Workload { pace: Some(STEADY), ..small },
             Self::ManyRecipients => Workload { recipients: MANY, ..small },
             // A million copies in flight.
             Self::Channel => Workload { recipients: MANY, in_flight: MANY, channel: true, ..small },
@@ -52,6 +70,7 @@ impl fmt::Display for Case {
             Self::Medium => "1 KiB",
             Self::Large => "64 KiB",
             Self::OneAtATime => "128 B, one at a time",
+            Self::FixedLoad => "128 B at 10,000 a second",
             Self::ManyRecipients => "128 B to 1,000 recipients",
             Self::Channel => "128 B to a channel of 1,000 (copies)",
             Self::Workers => "128 B to 100 workers, up to 100 jobs each",

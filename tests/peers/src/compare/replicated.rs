@@ -12,23 +12,27 @@ use waypost::{
 };
 use waypost_client::{Credentials, Options};
 
-use crate::{
+use super::{
     nats::{self, Publishing},
-    server::{Server, free_address, peak_memory},
-    system::{Run, own_folder},
+    system::Run,
+};
+use crate::{
+    process::Process,
+    rig::Rig,
+    server::{Server, free_address},
 };
 
 const NODES: usize = 3;
 
 /// The memory is that of the largest node.
-pub(crate) async fn waypost(workload: Workload, data: &Path) -> Result<Run> {
-    let mut cluster = Processes::start(&own_folder()?.join("waypost"), data, NODES).await?;
+pub(crate) async fn waypost(rig: &Rig, workload: Workload, data: &Path) -> Result<Run> {
+    let mut cluster = Processes::start(&rig.waypost, data, NODES).await?;
     let admin = cluster.admin().await?;
     let leader = admin.leader_of(&"bench-recipient-1".parse()?).await?.context("there is no leader")?;
     admin.close().await?;
     let measured =
         measure_relay(workload, Credentials::load(data.join(leader.as_str()))?, Options::default()).await?;
-    let peak_memory = largest(cluster.nodes.iter().map(NodeProcess::id).map(peak_memory))?;
+    let peak_memory = largest(cluster.nodes.iter().map(NodeProcess::id).map(Process::of))?;
     cluster.kill().await?;
     Ok(Run { measured, peak_memory })
 }
@@ -66,11 +70,11 @@ pub(crate) async fn nats(workload: Workload, data: &Path, publishing: Publishing
         .with_context(|| servers[0].0.last_words())?;
     let measured = nats::run_on(workload, servers[leader].1, publishing, config).await;
     let measured = measured.with_context(|| servers[leader].0.last_words())?;
-    let peak_memory = largest(servers.iter().map(|(server, _)| server.peak_memory()))?;
+    let peak_memory = largest(servers.iter().map(|(server, _)| server.process()))?;
     futures_util::future::try_join_all(servers.into_iter().map(|(server, _)| server.stop())).await?;
     Ok(Run { measured, peak_memory })
 }
 
-fn largest(mut peaks: impl Iterator<Item = Result<ByteSize>>) -> Result<ByteSize> {
-    peaks.try_fold(ByteSize(0), |largest, peak| Ok(largest.max(peak?)))
+fn largest(mut processes: impl Iterator<Item = Result<Process>>) -> Result<ByteSize> {
+    processes.try_fold(ByteSize(0), |largest, process| Ok(largest.max(process?.peak_memory()?)))
 }

@@ -6,32 +6,23 @@ use anyhow::{Context, Result, bail, ensure};
 use openmls::prelude::{tls_codec::Deserialize, *};
 use openmls_basic_credential::SignatureKeyPair;
 use openmls_rust_crypto::OpenMlsRustCrypto;
-use waypost_client::{
-    Name,
-    sealed::{Note, Sealed, SealedOptions},
-};
+use waypost_client::sealed::{Note, Sealed, SealedOptions};
 
-use crate::{
-    Args,
-    node::{Node, connect},
-};
+use super::Figures;
+use crate::{node::Node, rig::Rig, traffic::Shape};
 
 const SUITE: Ciphersuite = Ciphersuite::MLS_128_DHKEMX25519_AES128GCM_SHA256_Ed25519;
 const NOTES_AT_ONCE: usize = 1024;
 
-pub(crate) async fn table(args: &Args) -> Result<Vec<String>> {
-    let (count, cores) = (args.sealed_messages.get(), std::thread::available_parallelism()?);
-    let mut rows = vec![
-        "| Message | Cores | OpenMLS alone, messages/s | Sealed through a node, messages/s | Ratio |".into(),
-        "|---|---:|---:|---:|---:|".into(),
-    ];
-    for size in &args.sealed_sizes {
-        eprintln!("sealed, {size}");
-        let times = [alone(count, size.0 as usize)?, relayed(args, count, size.0 as usize).await?];
-        let [alone, relayed] = times.map(|time| count as f64 / time.as_secs_f64());
-        rows.push(format!("| {size} | {cores} | {alone:.0} | {relayed:.0} | {:.2} |", relayed / alone));
+pub(super) async fn rows(rig: &Rig, span: Duration) -> Result<()> {
+    let rival = format!("OpenMLS alone (cores: {})", std::thread::available_parallelism()?);
+    for size in [128, 4 << 10] {
+        let (count, time) = alone(span, size)?;
+        let times = [time, relayed(rig, count, size).await?];
+        let [alone, relayed] = times.map(|time| Figures::counted(count as u64, size, time));
+        relayed.beside(&alone, &rival).print("Sealed", Shape::Plain(size));
     }
-    Ok(rows)
+    Ok(())
 }
 
 fn body(number: usize, size: usize) -> Vec<u8> {
@@ -39,7 +30,8 @@ fn body(number: usize, size: usize) -> Vec<u8> {
 }
 
 /// Seals, encodes, decodes and opens each message on one thread, with default settings and storage in memory.
-fn alone(count: usize, size: usize) -> Result<Duration> {
+/// Returns how many that were, and how long it took.
+fn alone(span: Duration, size: usize) -> Result<(usize, Duration)> {
     let member = |name: &str| {
         let keys = SignatureKeyPair::new(SUITE.signature_algorithm())?;
         let (credential, signature_key) = (BasicCredential::new(name.into()).into(), keys.public().into());
@@ -59,8 +51,8 @@ fn alone(count: usize, size: usize) -> Result<Duration> {
     let mut receiving =
         StagedWelcome::new_from_welcome(&bob, &config, welcome, Some(tree))?.into_group(&bob)?;
 
-    let start = Instant::now();
-    for number in 0..count {
+    let (start, mut number) = (Instant::now(), 0);
+    while start.elapsed() < span {
         let sealed = sending.create_message(&ann, &ann_keys, &body(number, size))?.to_bytes()?;
         let message = MlsMessageIn::tls_deserialize_exact(sealed)?.try_into_protocol_message()?;
         let ProcessedMessageContent::ApplicationMessage(opened) =
@@ -69,21 +61,21 @@ fn alone(count: usize, size: usize) -> Result<Duration> {
             bail!("message {number} did not open");
         };
         ensure!(opened.into_bytes() == body(number, size), "message {number} is not what was sent");
+        number += 1;
     }
-    Ok(start.elapsed())
+    Ok((number, start.elapsed()))
 }
 
 /// From the first seal to the last confirmed acknowledgement, with both homes on the node's disk.
-async fn relayed(args: &Args, count: usize, size: usize) -> Result<Duration> {
-    let (node, names): (_, [Name; 2]) = (Node::start(args).await?, ["ann".parse()?, "bob".parse()?]);
-    node.add(&names).await?;
-    let party = async |name: &Name| {
-        let client = connect(&node.home(), Some(name.clone())).await?;
-        let sealed = Sealed::open(node.home(), name, SealedOptions::default()).await?;
+async fn relayed(rig: &Rig, count: usize, size: usize) -> Result<Duration> {
+    let node = Node::start(rig).await?;
+    let party = async |name| {
+        let client = node.service(name).await?;
+        let sealed = Sealed::open(node.home(), client.name(), SealedOptions::default()).await?;
         sealed.publish(&client).await?;
         anyhow::Ok((client, sealed))
     };
-    let ((ann, ann_keys), (bob, bob_keys)) = (party(&names[0]).await?, party(&names[1]).await?);
+    let ((ann, ann_keys), (bob, bob_keys)) = (party("ann").await?, party("bob").await?);
     let mut receiver = bob_keys.receive(&bob).await?;
 
     let start = Instant::now();
@@ -91,7 +83,7 @@ async fn relayed(args: &Args, count: usize, size: usize) -> Result<Duration> {
         for first in (0..count).step_by(NOTES_AT_ONCE) {
             let notes =
                 (first..count).take(NOTES_AT_ONCE).map(|number| Note::new(body(number, size))).collect();
-            let sent = ann_keys.send(&ann, &names[1], notes).await;
+            let sent = ann_keys.send(&ann, bob.name(), notes).await;
             sent.fault.map_or(Ok(()), Err)?;
             sent.outcomes.into_iter().try_for_each(|outcome| outcome.into_result().map(drop))?;
         }
