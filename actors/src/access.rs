@@ -10,7 +10,7 @@ use waypost_transport::{
     Kind, Name,
     access::{AccessRequest, Epoch},
     call::{Denial, Response},
-    ending::{Ending, Hangup},
+    ending::Hangup,
     secret::Secret,
     token::Token,
 };
@@ -29,8 +29,7 @@ pub(crate) async fn answer(
         Ok(found.ok_or_else(|| Denial::UnknownPeer(name.clone())))
     };
     let change = async |command| {
-        let applied = directory::propose(site, DirectoryCommand::Access(name.clone(), command)).await?;
-        Ok::<_, Error>(if let Applied::Denied(denial) = applied { Err(denial) } else { Ok(()) })
+        directory::propose(site, DirectoryCommand::Access(name.clone(), command)).await.map(Applied::granted)
     };
     let (outcome, response, deed) = match request {
         AccessRequest::Rules if rights.may_inspect() || name == line.name => return rules(),
@@ -70,10 +69,8 @@ pub(crate) fn check_epoch(
 ) -> Result<(), Hangup> {
     match peer {
         Some(peer) if peer.epoch == epoch => Ok(()),
-        _ if known >= epoch => Err(Hangup::Local(Ending::Denied, void(name))),
-        _ => {
-            Err(Hangup::Local(Ending::Restart, "this certificate is newer than the node's directory".into()))
-        }
+        _ if known >= epoch => Err(Hangup::denied(void(name))),
+        _ => Err(Hangup::restart("this certificate is newer than the node's directory")),
     }
 }
 

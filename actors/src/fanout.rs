@@ -17,7 +17,7 @@ use waypost_transport::{
     Load, Name, Seq, Seqs,
     channel::{Via, mentions},
     codec,
-    message::{Record, prefix, records},
+    message::{Record, length_of, records},
 };
 
 use crate::{
@@ -209,9 +209,4 @@ fn split(parts: &[Part], mentions: &Seqs) -> Arc<[Part]> {
         }
     }
     all.into()
-}
-
-/// The bytes of a payload's first `count` records.
-pub(crate) fn length_of(payload: &[u8], count: u64) -> usize {
-    prefix(payload, Load::new(count, u64::MAX)).bytes as usize
 }

@@ -27,6 +27,7 @@
 //! ```
 
 mod access;
+mod addresses;
 mod authority;
 mod backup;
 mod bearer;

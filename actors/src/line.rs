@@ -16,6 +16,7 @@ use crate::{mailbox::Mailbox, rights::Rights, session::ToSession};
 /// What a peer may have in the node that is not yet on disk: the largest default message, and room
 /// beside it. Past that its sessions stop reading, and QUIC's flow control does the rest.
 const CREDIT: Load = Load::new(4096, 9 << 20);
+pub(crate) const RESTARTING: &str = "a part of the relay is restarting";
 
 /// What all of a peer's sessions share, so that more connections gain it nothing. It outlasts each.
 pub(crate) struct Allowance {
@@ -112,7 +113,7 @@ impl Caller {
 impl Drop for Caller {
     fn drop(&mut self) {
         if self.owed {
-            self.line.end(Ending::Restart, "a part of the relay is restarting");
+            self.line.end(Ending::Restart, RESTARTING);
         }
     }
 }

@@ -20,6 +20,7 @@ use crate::{
     authority::{RequestedKey, epoch_in, named_in, names_a_node},
     cluster,
     directory::ToDirectory,
+    line::RESTARTING,
     mailbox::Fault,
     renewal::Renewal,
     session::{Greeted, Session},
@@ -41,12 +42,8 @@ pub(crate) struct Listener {
     pub(crate) sessions: ActorCell,
 }
 
-fn denied(detail: impl Into<String>) -> Hangup {
-    Hangup::Local(Ending::Denied, detail.into())
-}
-
 fn restarting(_: impl Sized) -> Hangup {
-    Hangup::Local(Ending::Restart, "a part of the relay is restarting".into())
+    Hangup::restart(RESTARTING)
 }
 
 impl Listener {
@@ -104,7 +101,7 @@ impl Listener {
             Hello::Node(from, to) if is_node => {
                 cluster::host(&self.site, self.sessions.clone(), link, from, to).await?
             }
-            Hello::Node(..) => return Err(denied("only a node may connect as one")),
+            Hello::Node(..) => return Err(Hangup::denied("only a node may connect as one")),
             _ if self.site.cluster.is_leaving() => {
                 return Err(Hangup::Local(Ending::Shutdown, FAREWELL.into()));
             }
@@ -113,13 +110,13 @@ impl Listener {
                 link.connection.closed().await;
             }
             Hello::Session { incarnation, acting_as } => {
-                let certified = certified.ok_or_else(|| denied("a session needs a certificate"))?;
+                let certified = certified.ok_or_else(|| Hangup::denied("a session needs a certificate"))?;
                 let name = acting_as.unwrap_or_else(|| certified.clone());
                 if name != certified && certified != Name::admin() {
-                    return Err(denied("only the administrator may act as another peer"));
+                    return Err(Hangup::denied("only the administrator may act as another peer"));
                 }
                 if name.kind() != Kind::Peer {
-                    return Err(denied(format!("{name} is not a peer")));
+                    return Err(Hangup::denied(format!("{name} is not a peer")));
                 }
                 let (most, nodes) = (self.site.settings().max_connections, self.site.cluster.others().len());
                 if self.endpoint.open_connections() > most + 4 * nodes && nodes > 0 {
@@ -131,7 +128,7 @@ impl Listener {
                 let most = self.site.settings().max_connections_per_peer;
                 if self.site.grounds.roster.others(&name, incarnation) >= most {
                     let detail = format!("{name} already has {most} connections, which is the limit");
-                    return Err(Hangup::Local(Ending::Restart, detail));
+                    return Err(Hangup::restart(detail));
                 }
                 let revision = self.site.revision();
                 let known = self.site.directory().read(|state| state.last_epoch()).map_err(restarting)?;
@@ -144,7 +141,7 @@ impl Listener {
                     renewal = Some(Renewal::of(own, self.site.settings())?);
                 }
                 let record = record.ok_or_else(|| match self.site.is_current() {
-                    true => denied(format!("no peer is named {name}")),
+                    true => Hangup::denied(format!("no peer is named {name}")),
                     false => Hangup::Local(
                         Ending::Stranded,
                         format!("this node has no quorum, and has not heard of {name}"),
@@ -165,7 +162,9 @@ impl Listener {
                 );
                 let name = invited.await.map_err(restarting)?;
                 let (name, epoch) = name.ok_or_else(|| {
-                    denied("the invite is unknown, has expired or was used or revoked: ask for a new one")
+                    Hangup::denied(
+                        "the invite is unknown, has expired or was used or revoked: ask for a new one",
+                    )
                 })?;
                 let authority = &self.site.grounds.authority;
                 let certificate = authority

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use rcgen::SubjectPublicKeyInfo;
 use rustls::pki_types::CertificateDer;
 use tokio::time::Instant;
-use waypost_transport::ending::{Ending, Hangup};
+use waypost_transport::ending::Hangup;
 
 use crate::{Settings, line::Line, site::Site};
 
@@ -32,7 +32,7 @@ impl Renewal {
         let wait = wait(expires.to_datetime().into(), SystemTime::now(), settings).ok_or_else(|| {
             let detail =
                 format!("the certificate expired on {expires}, too long ago to renew: ask for a new invite");
-            Hangup::Local(Ending::Denied, detail)
+            Hangup::denied(detail)
         })?;
         Ok(Self { key, due: Instant::now() + wait })
     }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
-use waypost_storage::store::GroupId;
+use waypost_storage::{state::State, store::GroupId};
 use waypost_transport::{Name, budget::Permit};
 
 use crate::{
@@ -89,6 +89,20 @@ impl Router {
 }
 
 impl Site {
+    /// Starts the outboxes with a clock to run, in a shard that has just started here: reply
+    /// outboxes, which expire, and queues with leases out.
+    pub(crate) fn resume_timed_outboxes(self: &Arc<Self>, shard: GroupId) {
+        let resume = || {
+            let timed = |state: &State| Ok([state.reply_outboxes()?, state.queues_with_leases()?].concat());
+            for name in self.store.group(shard).read(timed)? {
+                self.tell_outbox(&name, Permit::unmetered(), || ToOutbox::Resume)?;
+            }
+            Ok::<_, Fault>(())
+        };
+        // A store that cannot be read is restarted, and this shard with it.
+        resume().inspect_err(|fault| tracing::error!(%fault, "cannot find the outboxes with timers")).ok();
+    }
+
     /// Posts to a peer's outbox. If there is no such peer, the permit comes back.
     pub(crate) fn tell_outbox(
         self: &Arc<Self>,

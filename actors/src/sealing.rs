@@ -59,8 +59,5 @@ pub(crate) async fn answer(
         KeyRequest::Publish(_, stock) => change(&line.name, KeyCommand::Publish(stock)).await?,
         KeyRequest::Require(required) => change(&line.name, KeyCommand::Require(required)).await?,
     };
-    Ok(match applied {
-        Applied::Denied(denial) => Err(denial),
-        _ => Ok(Response::Done),
-    })
+    Ok(applied.granted().map(|()| Response::Done))
 }

@@ -50,6 +50,15 @@ impl<'de> Deserialize<'de> for Size {
     }
 }
 
+/// Writes whole days as days, which humantime would spell in months, hours and seconds.
+fn in_days<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    const DAY: u128 = Duration::from_hours(24).as_nanos();
+    match (time.as_nanos() / DAY, time.as_nanos() % DAY) {
+        (days @ 1.., 0) => serializer.collect_str(&format_args!("{days}d")),
+        _ => humantime_serde::serialize(time, serializer),
+    }
+}
+
 /// A node's limits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -105,10 +114,10 @@ pub struct Settings {
     #[serde(with = "humantime_serde")]
     pub drain: Duration,
     /// How long a peer's certificate lasts. It is renewed once half of that has passed.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "humantime_serde::deserialize", serialize_with = "in_days")]
     pub certificate_lifetime: Duration,
     /// How long after its end it is still renewed. A device may sit in a warehouse for a year.
-    #[serde(with = "humantime_serde")]
+    #[serde(deserialize_with = "humantime_serde::deserialize", serialize_with = "in_days")]
     pub certificate_grace: Duration,
     /// For peers of the service profile.
     pub service: ProfileSettings,
@@ -316,6 +325,13 @@ impl Settings {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn days_are_written_as_they_are_typed() {
+        let typed = ["certificate_lifetime = \"90d\"", "certificate_grace = \"1day 12h\""];
+        let written = toml::to_string(&toml::from_str::<Settings>(&typed.join("\n")).unwrap()).unwrap();
+        assert!(typed.iter().all(|line| written.contains(line)), "{written}");
+    }
 
     #[test]
     fn a_bad_value_is_named_with_its_key_and_rule() {

@@ -1,13 +1,13 @@
 //! `waypost channel` and `waypost attention`.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::{Map, Value, json};
 use waypost_client::{Attention, ChannelInfo, ChannelMode, Client, Focusing, InvalidName, Kind, Name};
 
 use crate::{
     context::Context,
-    peer::{describe_load, table},
-    terminal::{self, Output, one_line},
+    layout::{self, describe_load, load_json, table},
+    terminal::{self, one_line},
 };
 
 #[derive(clap::Args)]
@@ -95,8 +95,8 @@ pub(crate) async fn run(command: Command, context: &Context) -> Result<()> {
         Command::Rm { channel: Named { name }, force } => {
             let ChannelInfo { members, backlog, .. } = client.channel(&name).await?;
             let question = format!("Remove {name} (members: {members}, not yet copied: {})?", backlog.count);
-            if !force && !terminal::confirm(question).await? {
-                bail!("nothing was removed: answer yes, or give --force");
+            if !force {
+                terminal::confirm(question, "removed").await?;
             }
             client.remove_channel(&name).await?;
             context.report(json!({ "name": name, "removed": true }), format!("removed {name}")).await
@@ -124,15 +124,9 @@ fn spell(names: &[Name]) -> String {
 
 async fn list(client: &Client, context: &Context) -> Result<()> {
     let (channels, focusing) = tokio::try_join!(client.channels(), client.attention())?;
-    let mut output = Output::new();
-    if context.json {
-        channels.iter().for_each(|channel| output.line(to_json(channel, &focusing)));
-    } else {
-        let head = ["NAME", "MEMBERS", "JOINED", "MODE", "BACKLOG", "FULL", "TOPIC"].map(String::from);
-        let rows = channels.iter().map(|channel| cells(channel, &focusing));
-        output.line(table(&[head].into_iter().chain(rows).collect::<Vec<_>>()));
-    }
-    output.flush().await
+    let head = ["NAME", "MEMBERS", "JOINED", "MODE", "BACKLOG", "FULL", "TOPIC"];
+    let to_json = |channel: &ChannelInfo| to_json(channel, &focusing);
+    layout::list(&channels, context.json, to_json, head, |channel| cells(channel, &focusing)).await
 }
 
 async fn info(client: &Client, name: &Name, context: &Context) -> Result<()> {
@@ -164,7 +158,7 @@ fn to_json(channel: &ChannelInfo, focusing: &Focusing) -> Value {
         "members": channel.members,
         "joined": channel.joined,
         "mode": focusing.mode(&channel.name).to_string(),
-        "backlog": { "messages": channel.backlog.count, "bytes": channel.backlog.bytes },
+        "backlog": load_json(channel.backlog),
         "full": channel.full,
     })
 }

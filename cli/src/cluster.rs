@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use waypost_actors::{LostShard, Recovery};
 use waypost_client::{Client, ClusterStatus, Duty, Name, NodeStatus};
 
-use crate::{context::Context, exit::Exit, serve, terminal};
+use crate::{context::Context, layout::table, serve, terminal};
 
 /// How often a drain or a removal is looked at.
 const GLANCE: Duration = Duration::from_millis(100);
@@ -64,7 +64,7 @@ pub(crate) async fn run(command: Command, context: &Context) -> Result<()> {
         Command::Remove { node, force } => {
             // It destroys nothing: the node's shards are on others before it goes. So a script is not asked.
             if !force && std::io::stdin().is_terminal() {
-                agree(format!("Remove {node} from the cluster for good?")).await?;
+                terminal::confirm(format!("Remove {node} from the cluster for good?"), "changed").await?;
             }
             assign(&node, Duty::Leaving, "is removed", context).await
         }
@@ -72,19 +72,12 @@ pub(crate) async fn run(command: Command, context: &Context) -> Result<()> {
             context.refuse_client_options("cluster recover")?;
             let options = serve::offline_options(context.home()?, config.as_deref())?;
             if !force {
-                agree("Remove all other nodes for good, and give up whatever only they hold?".into()).await?;
+                let question = "Remove all other nodes for good, and give up whatever only they hold?";
+                terminal::confirm(question.into(), "changed").await?;
             }
             let recovery = waypost_actors::recover(options).await?;
             context.report(recovery_json(&recovery), recovery_text(&recovery)).await
         }
-    }
-}
-
-async fn agree(question: String) -> Result<()> {
-    if terminal::confirm(question).await? {
-        Ok(())
-    } else {
-        Err(Exit::Error.because("nothing was changed: answer yes, or give --force"))
     }
 }
 
@@ -130,7 +123,7 @@ fn status_text(status: &ClusterStatus) -> String {
         [name.to_string(), state.into(), duty.to_string(), leads.to_string(), voter_of.to_string(), addresses]
     };
     let rows: Vec<_> = [heading].into_iter().chain(status.nodes.iter().map(row)).collect();
-    let mut lines = vec![crate::peer::view::table(&rows)];
+    let mut lines = vec![table(&rows)];
     let health = if status.healthy { "healthy" } else { "not healthy" };
     lines.push(match status.tolerates {
         0 => format!("{health}; no more nodes may fail"),

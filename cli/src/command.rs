@@ -140,7 +140,7 @@ enum Command {
     /// Make a new node's home from a backup
     Restore(crate::backup::RestoreArgs),
     /// Check a node's data or a backup for damage, and salvage what is sound
-    Verify(crate::backup::VerifyArgs),
+    Verify(crate::backup::verify::Args),
     Bench(bench::Args),
 }
 
@@ -201,7 +201,7 @@ impl Command {
             Self::Attention { attention } => crate::channel::attention(attention, context).await,
             Self::Backup(args) => crate::backup::backup(args, context).await,
             Self::Restore(args) => crate::backup::restore(args, context).await,
-            Self::Verify(args) => crate::backup::verify(args, context).await,
+            Self::Verify(args) => crate::backup::verify::run(args, context).await,
             Self::Bench(args) => {
                 bench::run(args, context.credentials()?, context.options(), context.json).await
             }

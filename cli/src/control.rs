@@ -1,6 +1,6 @@
 //! Commands that steer the flow of messages: purge, pause, rate, block and presence.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::ArgGroup;
 use serde_json::json;
 use waypost_client::{Activity, Flow, Name, PeerEdit, Profile, Rate, Status, Throttle};
@@ -21,9 +21,7 @@ pub(crate) async fn purge(Purge { name, force }: Purge, context: &Context) -> Re
         if !force {
             let backlog = client.peer(&name).await?.details.map(|details| details.backlog.count);
             let now = backlog.map(|count| format!(" ({count} now)")).unwrap_or_default();
-            if !terminal::confirm(format!("Discard every message waiting for {name}{now}?")).await? {
-                bail!("nothing was purged: answer yes, or give --force");
-            }
+            terminal::confirm(format!("Discard every message waiting for {name}{now}?"), "purged").await?;
         }
         Ok(client.purge(&name).await?)
     });

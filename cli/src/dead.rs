@@ -2,14 +2,14 @@
 
 use std::{ops::Range, str::FromStr};
 
-use anyhow::{Result, bail};
-use base64::{Engine, engine::general_purpose::STANDARD};
+use anyhow::Result;
 use serde_json::{Value, json};
-use waypost_client::{Client, DeadLetter, Denial, Error, MessageId, Name, Reason, Seq, Timestamp};
+use waypost_client::{Client, DeadLetter, Denial, Error, MessageId, Name, Reason, Seq};
 
 use crate::{
     ack::{Span, spell},
     context::Context,
+    layout::with_body,
     terminal::{self, Output, one_line},
 };
 
@@ -84,11 +84,8 @@ pub(crate) async fn run(command: Command, context: &Context) -> Result<()> {
         Command::Purge { targets, force } => {
             let targets = targets.resolve(client).await?;
             let named = targets.iter().map(Target::describe).collect::<Vec<_>>().join(", ");
-            if !(force
-                || targets.is_empty()
-                || terminal::confirm(format!("Discard the dead letters of {named}?")).await?)
-            {
-                bail!("nothing was purged: answer yes, or give --force");
+            if !force && !targets.is_empty() {
+                terminal::confirm(format!("Discard the dead letters of {named}?"), "purged").await?;
             }
             count(targets, "purged", async |name: &Name, seqs| client.purge_dead(name, seqs).await, context)
                 .await
@@ -134,10 +131,6 @@ fn detail(letter: &DeadLetter) -> String {
     }
 }
 
-fn time(time: Timestamp) -> String {
-    humantime::format_rfc3339_millis(time.into()).to_string()
-}
-
 fn to_json(letter: &DeadLetter) -> Value {
     let DeadLetter { id, from, lane, sent_at, headers, body, death } = letter;
     let mut json = json!({
@@ -146,16 +139,16 @@ fn to_json(letter: &DeadLetter) -> Value {
         "from": from,
         "to": id.to,
         "lane": lane.to_string(),
-        "sent_at": time(*sent_at),
+        "sent_at": sent_at.to_string(),
         "headers": headers,
         "reason": death.reason.to_string(),
         "detail": detail(letter),
         "attempts": death.attempts,
-        "died_at": time(death.at),
+        "died_at": death.at.to_string(),
     });
-    match body.as_deref().map(|body| str::from_utf8(body).map_err(|_| body)).transpose() {
-        Ok(text) => json["body"] = json!(text),
-        Err(bytes) => json["body_base64"] = json!(STANDARD.encode(bytes)),
+    match body {
+        Some(body) => json = with_body(json, body),
+        None => json["body"] = Value::Null,
     }
     json
 }
@@ -173,7 +166,7 @@ fn to_text(letter: &DeadLetter) -> String {
         let shown = String::from_utf8_lossy(&body[..body.len().min(PREVIEW)]);
         if body.len() > PREVIEW { shown + "…" } else { shown }
     });
-    one_line(&format!("{id}  {}  from {from}  {}{attempts}{detail}  {body}", time(death.at), death.reason))
+    one_line(&format!("{id}  {}  from {from}  {}{attempts}{detail}  {body}", death.at, death.reason))
 }
 
 #[derive(clap::Args)]

@@ -2,7 +2,7 @@
 
 use std::{io, process::ExitCode};
 
-use waypost_client::{Denial, Error, HoldEnd};
+use waypost_client::{Denial, Error, HoldEnd, NotStored, Refusal};
 
 use crate::terminal;
 
@@ -33,6 +33,13 @@ impl Exit {
         Failure(self, message.into()).into()
     }
 
+    pub(crate) fn of_send(failure: NotStored) -> Self {
+        match failure {
+            NotStored::Unknown | NotStored::Refused(Refusal::Unavailable) => Self::Unreachable,
+            NotStored::Refused(_) => Self::Refused,
+        }
+    }
+
     pub(crate) fn of(error: &anyhow::Error) -> Self {
         if let Some(Failure(exit, _)) = error.downcast_ref() {
             return *exit;
@@ -45,9 +52,8 @@ impl Exit {
                 Error::Unreachable { .. }
                 | Error::Link(_)
                 | Error::Unconfirmed
-                | Error::Denied(Denial::Unavailable),
+                | Error::Denied(Denial::Unavailable | Denial::BackupBroken(_)),
             ) => Self::Unreachable,
-            Some(Error::Denied(waypost_client::Denial::BackupBroken(_))) => Self::Unreachable,
             Some(Error::AccessDenied(_) | Error::Denied(_) | Error::HoldEnded(HoldEnd::Busy)) => {
                 Self::Refused
             }

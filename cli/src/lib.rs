@@ -14,6 +14,7 @@ mod demo;
 mod exit;
 mod grant;
 mod inspect;
+mod layout;
 pub mod local;
 mod login;
 mod mcp;

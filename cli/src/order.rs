@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use waypost_client::{Name, NotStored, Refusal};
+use waypost_client::Name;
 use waypost_gateway::Order;
 
 use crate::{context::Context, exit::Exit};
@@ -28,11 +28,10 @@ pub(crate) struct Halt {
 
 pub(crate) async fn give(order: Order, name: Name, text: String, context: &Context) -> Result<()> {
     let sent = context.with_client(async |client| Ok(client.send(&name, order.message(&text)).await.await));
-    let id = sent.await?.into_result().map_err(|failure| {
-        let is_unreachable = matches!(failure, NotStored::Unknown | NotStored::Refused(Refusal::Unavailable));
-        let exit = if is_unreachable { Exit::Unreachable } else { Exit::Refused };
-        exit.because(format!("{order} {name}: {failure}"))
-    })?;
+    let id = sent
+        .await?
+        .into_result()
+        .map_err(|failure| Exit::of_send(failure).because(format!("{order} {name}: {failure}")))?;
     let json = json!({ "id": id.to_string(), "order": order.to_string(), "status": "stored" });
     context.report(json, format!("{order} stored as {id}")).await
 }

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use humantime::{format_duration, parse_duration};
 use serde_json::{Value, json};
-use waypost_client::{Client, Kind, Load, Name, PeerEdit, QueueEdit, QueueInfo, Terms};
+use waypost_client::{Client, Kind, Name, PeerEdit, QueueEdit, QueueInfo, Terms};
 
 use crate::{
     context::Context,
     exit::Exit,
-    peer::{Cap, table},
-    terminal::{self, Output},
+    layout::{self, load_json},
+    peer::Cap,
+    terminal,
 };
 
 #[derive(clap::Subcommand)]
@@ -94,45 +95,38 @@ async fn set(settings: Settings, creates: bool, context: &Context) -> Result<()>
 async fn remove(client: &Client, name: &Name, force: bool) -> Result<()> {
     if !force {
         let QueueInfo { backlog, dead, .. } = client.queue(name).await?;
-        if !terminal::confirm(format!("Remove {name}, with {} jobs and {dead} dead letters?", backlog.count))
-            .await?
-        {
-            bail!("nothing was removed: answer yes, or give --force");
-        }
+        terminal::confirm(
+            format!("Remove {name}, with {} jobs and {dead} dead letters?", backlog.count),
+            "removed",
+        )
+        .await?;
     }
     Ok(client.remove_queue(name).await?)
 }
 
 async fn show(queues: &[QueueInfo], context: &Context) -> Result<()> {
-    let mut output = Output::new();
-    if context.json {
-        queues.iter().for_each(|queue| output.line(to_json(queue)));
-    } else {
-        let head = ["NAME", "JOBS", "LEASED", "DEAD", "IDLE WORKERS", "LEASE", "ATTEMPTS", "BACKOFF", "FLOW"];
-        let rows = queues.iter().map(|queue| {
-            [
-                queue.name.to_string(),
-                queue.backlog.count.to_string(),
-                queue.leased.to_string(),
-                queue.dead.to_string(),
-                queue.waiting_workers.to_string(),
-                format_duration(queue.terms.lease).to_string(),
-                queue.terms.retry.attempts.to_string(),
-                format_duration(queue.terms.retry.backoff).to_string(),
-                queue.flow.to_string(),
-            ]
-        });
-        output.line(table(&[head.map(String::from)].into_iter().chain(rows).collect::<Vec<_>>()));
-    }
-    output.flush().await
+    let head = ["NAME", "JOBS", "LEASED", "DEAD", "IDLE WORKERS", "LEASE", "ATTEMPTS", "BACKOFF", "FLOW"];
+    let cells = |queue: &QueueInfo| {
+        [
+            queue.name.to_string(),
+            queue.backlog.count.to_string(),
+            queue.leased.to_string(),
+            queue.dead.to_string(),
+            queue.waiting_workers.to_string(),
+            format_duration(queue.terms.lease).to_string(),
+            queue.terms.retry.attempts.to_string(),
+            format_duration(queue.terms.retry.backoff).to_string(),
+            queue.flow.to_string(),
+        ]
+    };
+    layout::list(queues, context.json, to_json, head, cells).await
 }
 
 fn to_json(queue: &QueueInfo) -> Value {
-    let load = |load: Load| json!({ "messages": load.count, "bytes": load.bytes });
     let Terms { lease, retry, max_leased } = queue.terms;
     json!({
         "name": queue.name,
-        "backlog": load(queue.backlog),
+        "backlog": load_json(queue.backlog),
         "leased": queue.leased,
         "dead": queue.dead,
         "waiting_workers": queue.waiting_workers,
@@ -140,7 +134,7 @@ fn to_json(queue: &QueueInfo) -> Value {
         "attempts": retry.attempts,
         "backoff": format_duration(retry.backoff).to_string(),
         "max_leased": max_leased,
-        "max_backlog": load(queue.max_backlog),
+        "max_backlog": load_json(queue.max_backlog),
         "flow": queue.flow.to_string(),
     })
 }

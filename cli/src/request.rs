@@ -3,7 +3,6 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::json;
 use tokio::time::Instant;
 use waypost_client::{Name, NotStored, Refusal, ReplyTo, RequestError};
@@ -11,10 +10,11 @@ use waypost_client::{Name, NotStored, Refusal, ReplyTo, RequestError};
 use crate::{
     context::Context,
     exit::Exit,
+    layout::with_body,
     send::{
         envelope::{self, Envelope},
         input::Input,
-        report::meaning,
+        report::in_words,
         time_limit,
     },
     terminal::Output,
@@ -79,12 +79,7 @@ pub(crate) async fn request(args: Request, context: &Context) -> Result<()> {
 async fn print(reply: &waypost_client::Reply, raw: bool, context: &Context) -> Result<()> {
     let mut output = Output::new();
     if context.json {
-        let mut object = json!({ "from": reply.from(), "headers": reply.headers() });
-        match str::from_utf8(reply.body()) {
-            Ok(text) => object["body"] = text.into(),
-            Err(_) => object["body_base64"] = STANDARD.encode(reply.body()).into(),
-        }
-        output.line(object);
+        output.line(with_body(json!({ "from": reply.from(), "headers": reply.headers() }), reply.body()));
     } else {
         output.buffer.extend_from_slice(reply.body());
         // What a command printed has its newline already.
@@ -105,15 +100,7 @@ fn explain(error: RequestError) -> anyhow::Error {
 }
 
 fn not_stored(failure: NotStored) -> anyhow::Error {
-    match failure {
-        NotStored::Refused(refusal) => {
-            let exit = if refusal == Refusal::Unavailable { Exit::Unreachable } else { Exit::Refused };
-            exit.because(format!("{failure} ({})", meaning(refusal)))
-        }
-        NotStored::Unknown => {
-            Exit::Unreachable.because(format!("{failure}: the relay did not confirm it in time"))
-        }
-    }
+    Exit::of_send(failure).because(in_words(failure))
 }
 
 pub(crate) async fn reply(args: Reply, context: &Context) -> Result<()> {

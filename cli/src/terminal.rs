@@ -5,7 +5,7 @@ use std::{
     io::{self, IsTerminal, Write as _},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::io::AsyncWriteExt;
 
 /// Standard output, written from another thread so that a slow reader never stops heartbeats.
@@ -55,14 +55,16 @@ pub(crate) fn note(text: impl Display) {
     io::stderr().write_all(escape(format!("{text}\n").as_bytes(), LAYOUT).as_bytes()).ok();
 }
 
-/// Asks on standard error, and takes anything but a yes on standard input for a no.
-pub(crate) async fn confirm(question: String) -> Result<bool> {
+/// Asks on standard error. Anything but a yes on standard input fails, with "nothing was `undone`".
+pub(crate) async fn confirm(question: String, undone: &str) -> Result<()> {
     let answer = tokio::task::spawn_blocking(move || {
         write!(io::stderr(), "{question} [y/N] ")?;
         let mut answer = String::new();
         io::BufRead::read_line(&mut io::Read::take(io::stdin().lock(), 64), &mut answer).map(|_| answer)
     });
-    Ok(matches!(answer.await??.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
+    let is_yes = matches!(answer.await??.trim().to_ascii_lowercase().as_str(), "y" | "yes");
+    ensure!(is_yes, "nothing was {undone}: answer yes, or give --force");
+    Ok(())
 }
 
 /// A peer's words, made safe to show within one line.

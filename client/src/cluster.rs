@@ -36,6 +36,6 @@ impl Client {
     }
 
     async fn ask_cluster(&self, request: ClusterRequest) -> Result<Response, Error> {
-        self.shared().in_time(self.await_reply(Request::Cluster(request))).await
+        self.ask(Request::Cluster(request)).await
     }
 }

@@ -11,7 +11,7 @@ pub enum Error {
     /// No address answered.
     #[error(
         "no relay answered at {relays} within {waited:?}: check that one is running, and that UDP to it is not \
-         blocked (Waypost uses QUIC); where it is, use the relay's HTTP gateway"
+         blocked (Waypost uses QUIC); without UDP, use the relay's HTTP gateway"
     )]
     Unreachable {
         /// The addresses that were tried.
@@ -52,4 +52,10 @@ pub enum Error {
     /// The client was closed.
     #[error("the client is closed")]
     Closed,
+}
+
+impl Error {
+    pub(crate) fn misfit() -> Self {
+        Self::Link("the relay's reply does not fit the request".into())
+    }
 }

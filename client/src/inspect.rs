@@ -28,16 +28,12 @@ macro_rules! only {
         |insight| match insight {
             Insight::$variant(answer) => Ok(Some(answer)),
             Insight::Silence => Ok(None),
-            _ => Err(misfit()),
+            _ => Err(Error::misfit()),
         }
     };
 }
 
 type Pick<T> = fn(Insight) -> Result<Option<T>, Error>;
-
-fn misfit() -> Error {
-    Error::Link("the relay's reply does not fit the inquiry".into())
-}
 
 fn leaderless() -> Error {
     Error::Link("the outbox's shard has no leader that answers".into())
@@ -110,7 +106,7 @@ impl Client {
     }
 
     async fn nodes(&self) -> Result<Vec<Name>, Error> {
-        self.inquire(Inquiry::Nodes, only!(Nodes)).await?.ok_or_else(misfit)
+        self.inquire(Inquiry::Nodes, only!(Nodes)).await?.ok_or_else(Error::misfit)
     }
 
     async fn probe_all<T>(&self, probe: Probe, pick: Pick<T>) -> Result<ByNode<T>, Error> {
@@ -121,9 +117,9 @@ impl Client {
     }
 
     async fn inquire<T>(&self, inquiry: Inquiry, pick: Pick<T>) -> Result<Option<T>, Error> {
-        match self.shared().in_time(self.await_reply(Request::Inspect(inquiry))).await? {
+        match self.ask(Request::Inspect(inquiry)).await? {
             Response::Insight(insight) => pick(insight),
-            _ => Err(misfit()),
+            _ => Err(Error::misfit()),
         }
     }
 }

@@ -22,7 +22,7 @@ macro_rules! expect_response {
     ($response:expr, $pattern:pat => $value:expr) => {
         match $response {
             $pattern => Ok($value),
-            _ => Err(Error::Link("the relay's reply does not fit the request".into())),
+            _ => Err(Error::misfit()),
         }
     };
 }
@@ -127,11 +127,16 @@ impl Client {
     }
 
     pub(crate) async fn directory(&self, request: DirectoryRequest) -> Result<Response, Error> {
-        self.shared().in_time(self.await_reply(Request::Directory(request))).await
+        self.ask(Request::Directory(request)).await
     }
 
     pub(crate) async fn outbox(&self, name: &Name, request: OutboxRequest) -> Result<Response, Error> {
-        self.shared().in_time(self.await_reply(Request::Outbox(name.clone(), request))).await
+        self.ask(Request::Outbox(name.clone(), request)).await
+    }
+
+    /// A request under the client's timeout.
+    pub(crate) async fn ask(&self, request: Request) -> Result<Response, Error> {
+        self.shared().in_time(self.await_reply(request)).await
     }
 
     pub(crate) async fn await_reply(&self, request: Request) -> Result<Response, Error> {

@@ -134,3 +134,16 @@ impl FrameReader {
         Ok(bytes)
     }
 }
+
+/// Replaces a file with one that holds `value`.
+pub fn save(disk: &dyn Disk, name: &str, value: &impl Serialize) -> Result<(), Error> {
+    let mut file = FrameWriter::create(disk, name)?;
+    file.push(value)?;
+    file.commit().map(drop)
+}
+
+/// Reads what [`save`] wrote.
+pub fn load<T: DeserializeOwned>(disk: &Arc<dyn Disk>, name: &str) -> Result<T, Error> {
+    let mut file = FrameReader::open(disk, name)?;
+    file.read()?.ok_or_else(|| file.damage("it is empty"))
+}

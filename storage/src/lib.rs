@@ -19,13 +19,17 @@ pub use error::{Damage, Error};
 /// The version of every file that this release writes, and the newest that it opens.
 pub const FORMAT: u32 = 1;
 
-/// Runs disk work off the async threads. A panic in it is the caller's.
-async fn blocking<T: Send + 'static>(
+/// Runs disk work off the async threads. It goes on to its end if the caller stops waiting.
+pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(done) => done,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        Err(_) => Err(Error::Closed),
-    }
+    joined(tokio::task::spawn_blocking(work).await)
+}
+
+/// The outcome of a task. A panic in it is the caller's.
+pub fn joined<T, E: From<Error>>(outcome: Result<Result<T, E>, tokio::task::JoinError>) -> Result<T, E> {
+    outcome.unwrap_or_else(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => Err(Error::Closed.into()),
+    })
 }

@@ -29,3 +29,9 @@ pub use raw::{Raw, frame, frame_prefix};
 pub use relay::{Relay, name, small_settings};
 pub use traffic::{assert_stayed_connected, deferred, held};
 pub use waypost::local::{NodeProcess, Processes};
+
+/// Puts the log lines that `RUST_LOG` asks for into the test's output.
+fn show_logs() {
+    let filter = tracing_subscriber::EnvFilter::from_default_env();
+    tracing_subscriber::fmt().with_env_filter(filter).with_test_writer().try_init().ok();
+}

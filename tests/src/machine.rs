@@ -28,8 +28,7 @@ pub struct Machine {
 
 impl Machine {
     pub(crate) fn new(name: Name, socket: UdpSocket, settings: Settings) -> Self {
-        let filter = tracing_subscriber::EnvFilter::from_default_env();
-        tracing_subscriber::fmt().with_env_filter(filter).with_test_writer().try_init().ok();
+        crate::show_logs();
         let (home, disk) = (TempDir::new().expect("a temporary directory"), MemoryDisk::default());
         Self { name, settings, disk, home, socket: LentSocket::new(socket), node: None, corpse: None }
     }

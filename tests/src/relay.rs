@@ -55,8 +55,7 @@ impl Relay {
 
     /// Starts one on `socket`. The administrator and [`Relay::peer`] use `options`.
     pub async fn start_on(socket: UdpSocket, settings: Settings, options: Options) -> Self {
-        let filter = tracing_subscriber::EnvFilter::from_default_env();
-        tracing_subscriber::fmt().with_env_filter(filter).with_test_writer().try_init().ok();
+        crate::show_logs();
         let (home, disk) = (TempDir::new().expect("a temporary directory"), MemoryDisk::default());
         let socket = LentSocket::new(socket);
         let node = boot(&home, &socket, &settings, &disk).await.expect("the node starts");

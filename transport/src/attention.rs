@@ -4,12 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Name,
-    channel::Via,
-    frame::Turn,
-    peer::{UnknownWord, words},
-};
+use crate::{Name, channel::Via, frame::Turn, words::words};
 
 /// The most channels that one peer sets a mode for.
 pub const MAX_MODES: usize = 1000;

@@ -171,6 +171,11 @@ pub struct Permit {
 }
 
 impl Permit {
+    /// For a letter that is bounded by other means, such as one for each lease or session.
+    pub fn unmetered() -> Self {
+        Self { budget: Budget::new(Load::ZERO), load: Load::ZERO }
+    }
+
     /// What it covers.
     pub fn load(&self) -> Load {
         self.load

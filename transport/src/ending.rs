@@ -58,6 +58,11 @@ impl Hangup {
         Self::Local(Ending::Protocol, format!("bad frame: {detail}"))
     }
 
+    /// The other side has no access.
+    pub fn denied(detail: impl fmt::Display) -> Self {
+        Self::Local(Ending::Denied, detail.to_string())
+    }
+
     /// This side cannot go on for now.
     pub fn restart(detail: impl fmt::Display) -> Self {
         Self::Local(Ending::Restart, detail.to_string())

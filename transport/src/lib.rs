@@ -39,6 +39,7 @@ pub mod timing;
 pub mod tls;
 pub mod token;
 pub mod verdict;
+pub mod words;
 
 pub use load::Load;
 pub use message::{Lane, MessageId};

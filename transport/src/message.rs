@@ -228,6 +228,11 @@ pub fn prefix(payload: &[u8], room: Load) -> Load {
     runs.take_while(|run| run.fits(room)).last().unwrap_or_default()
 }
 
+/// The bytes of a payload's first `count` records.
+pub fn length_of(payload: &[u8], count: u64) -> usize {
+    prefix(payload, Load::new(count, u64::MAX)).bytes as usize
+}
+
 /// As [`prefix`], but the first record whatever its size, unless `room` has no slot for it.
 pub fn prefix_or_first(payload: &[u8], room: Load) -> Load {
     let first = Record::at(payload, 0).map_or(0, |record| record.size() as u64);

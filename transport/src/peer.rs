@@ -2,43 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Load, Name, Timestamp, bucket::Rate};
-
-/// A word that is none of the allowed ones.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{found:?} is not one of {}", .allowed.join(", "))]
-pub struct UnknownWord {
-    pub(crate) found: String,
-    pub(crate) allowed: &'static [&'static str],
-}
-
-/// An enum that users read and type as words.
-macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal,)+ }) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-        pub enum $name { $($(#[$about])* $variant,)+ }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(match self { $(Self::$variant => $word,)+ })
-            }
-        }
-
-        impl std::str::FromStr for $name {
-            type Err = UnknownWord;
-
-            fn from_str(text: &str) -> Result<Self, UnknownWord> {
-                match text.to_ascii_lowercase().as_str() {
-                    $($word => Ok(Self::$variant),)+
-                    _ => Err(UnknownWord { found: text.into(), allowed: &[$($word),+] }),
-                }
-            }
-        }
-    };
-}
-
-pub(crate) use words;
+use crate::{Load, Name, Timestamp, bucket::Rate, words::words};
 
 words! {
     /// The kind of a peer, which sets its window, rate, timeouts and whom it may send to.

@@ -10,9 +10,9 @@ use std::{
 use futures_util::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 use serde_bytes::{ByteBuf, Bytes};
-use tokio::{sync::mpsc, task::spawn_blocking};
+use tokio::sync::mpsc;
 use waypost_storage::{
-    Error,
+    Error, blocking,
     disk::{Disk, RealDisk},
     framed::{FrameReader, FrameWriter},
     log::Progress,
@@ -58,10 +58,6 @@ fn locate(path: &Path) -> Result<(Arc<dyn Disk>, String), BackupError> {
     let name = path.file_name().and_then(|name| name.to_str()).filter(|_| !is_other);
     let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(".".as_ref());
     Ok((Arc::new(RealDisk(dir.into())), name.ok_or_else(|| BackupError::NotAFile(path.into()))?.into()))
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
 /// Writes the pieces of a backup to `path`, with the authority of the node at `home`. The file is

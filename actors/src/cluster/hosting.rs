@@ -23,6 +23,7 @@ use waypost_transport::{
 
 use crate::{
     errand,
+    line::RESTARTING,
     mailbox::{self, Behavior, Fault, Next},
     session::{Greeted, Session},
     site::Site,
@@ -81,7 +82,7 @@ pub(crate) async fn host(
 }
 
 fn removed() -> Hangup {
-    Hangup::Local(Ending::Denied, "the node was removed from the cluster".into())
+    Hangup::denied("the node was removed from the cluster")
 }
 
 struct Host(Connection, BoxFuture<'static, Result<Hangup, Fault>>);
@@ -103,7 +104,7 @@ impl Behavior for Host {
 
 impl Drop for Host {
     fn drop(&mut self) {
-        Ending::Restart.close(&self.0, "a part of the relay is restarting");
+        Ending::Restart.close(&self.0, RESTARTING);
     }
 }
 

@@ -49,14 +49,13 @@ pub(crate) async fn join(endpoint: &Endpoint, invite: &Invite, own: Member) -> R
 
 /// The side of the node that is asked.
 pub(crate) async fn admit(site: &Arc<Site>, secret: Secret, member: Member) -> Result<Joined, Hangup> {
-    let denied = |detail: String| Hangup::Local(Ending::Denied, detail);
     let (cluster, secret, at) = (&site.cluster, secret.fingerprint(), Timestamp::now());
     let roll = site.directory().read(|state| state.roll()).map_err(Hangup::restart)?;
     // Anyone can ask, so only a good invite may cost a write.
     if !roll.admits(secret, member.id, at) {
         return Err(match site.is_current() {
-            true => denied(
-                "the invite is not a node's, has expired or was used: run `waypost cluster invite` for a new one".into(),
+            true => Hangup::denied(
+                "the invite is not a node's, has expired or was used: run `waypost cluster invite` for a new one",
             ),
             false => Hangup::restart("the cluster has no quorum"),
         });
@@ -75,7 +74,7 @@ pub(crate) async fn admit(site: &Arc<Site>, secret: Secret, member: Member) -> R
     }
     match directory::commit(site, Command::Roll(change)).await.map_err(Hangup::restart)? {
         Applied::Denied(Denial::Unavailable) => return Err(Hangup::restart("the cluster has no quorum")),
-        Applied::Denied(_) => return Err(denied("another node has just used the invite".into())),
+        Applied::Denied(_) => return Err(Hangup::denied("another node has just used the invite")),
         _ => tracing::info!(node = %member.name, "a node has joined"),
     }
     let others = cluster.others().into_iter().filter(|other| other.name != member.name);

@@ -116,7 +116,7 @@ async fn serve(
             let serving = Serving(site, id, shard.as_ref().map(|shard| shard.cell()));
             site.router.set_shard(id, shard);
             if id != GroupId::DIRECTORY {
-                site.resume_replies(id);
+                site.resume_timed_outboxes(id);
             }
             cluster.change(|picture| _ = picture.led.insert(id, reign));
             tracing::debug!(group = %id, term = reign.term, "serving");

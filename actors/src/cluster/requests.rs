@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use waypost_storage::{
     Error,
-    state::{Applied, Command, Roll, RollChange},
+    state::{Command, Roll, RollChange},
     store::GroupId,
 };
 use waypost_transport::{
@@ -56,10 +56,7 @@ pub(crate) async fn answer(
             (change, Response::Done)
         }
     };
-    Ok(match directory::commit(site, Command::Roll(change)).await? {
-        Applied::Denied(denial) => Err(denial),
-        _ => Ok(response),
-    })
+    Ok(directory::commit(site, Command::Roll(change)).await?.granted().map(|()| response))
 }
 
 /// Whether every group has a majority up now, and would have where `change` puts it. A `newcomer`

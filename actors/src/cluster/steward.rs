@@ -15,8 +15,7 @@ use waypost_storage::{
     store::GroupId,
 };
 use waypost_transport::{
-    Load,
-    budget::Budget,
+    budget::Permit,
     cluster::{Duty, Member, NodeId},
     frame::RelayFrame,
 };
@@ -203,10 +202,8 @@ impl Steward {
             }
         }
         if let Some(relays) = relays.filter(|relays| Some(relays) != self.relays.as_ref()) {
-            let news = Budget::new(Load::UNLIMITED);
             for line in site.grounds.roster.lines(None).iter().filter(|line| !line.is_guest) {
-                let permit = news.try_take(Load::one(0));
-                permit.into_iter().for_each(|permit| line.emit(RelayFrame::Relays(relays.clone()), permit));
+                line.emit(RelayFrame::Relays(relays.clone()), Permit::unmetered());
             }
             self.relays = Some(relays);
         }

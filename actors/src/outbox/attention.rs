@@ -109,7 +109,7 @@ impl Heed {
 impl Outbox {
     pub(super) fn attend(&mut self, line: &Line, request: AttentionRequest) -> Result<Served, Error> {
         let desk = &self.desk;
-        let propose = |command| Served::Propose(OutboxCommand::Attention(command));
+        let propose = |command| Served::Change(OutboxCommand::Attention(command));
         Ok(match request {
             _ if line.name != desk.name => Served::Deny(Denial::Forbidden),
             AttentionRequest::Get => Served::Answer(Response::Focusing(focusing(desk)?)),

@@ -14,11 +14,10 @@ use waypost_transport::{
     attention::ChannelMode,
     budget::Permit,
     channel::Via,
-    message::{Record, prefix},
+    message::{Record, length_of, prefix},
 };
 
 use super::{Flash, Outbox, Sequel, admission::Admission, desk::Desk};
-use crate::fanout::length_of;
 
 /// What a channel asks of a member's outbox.
 pub(crate) enum Feeding {

@@ -97,6 +97,11 @@ impl Desk {
         self.shard.post(Submission { command, body, outbox: self.own.clone(), sequel }, permit);
     }
 
+    /// Submits what nobody asked for. The caller bounds it: one for each lease, say.
+    pub(super) fn submit_own(&mut self, command: OutboxCommand, sequel: Sequel) {
+        self.submit(command, None, sequel, Permit::unmetered());
+    }
+
     pub(super) fn returned(&mut self) {
         self.submissions -= 1;
     }

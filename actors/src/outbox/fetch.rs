@@ -116,10 +116,9 @@ impl Fetch {
 
 /// A slice's part of its run's body.
 fn cut(Slice { run, seqs }: &Slice, mut body: Bytes) -> Bytes {
-    let bytes = |body: &[u8], count| message::prefix(body, Load::new(count, u64::MAX)).bytes as usize;
-    let mut records = body.split_off(bytes(&body, seqs.start - run.first));
+    let mut records = body.split_off(message::length_of(&body, seqs.start - run.first));
     if seqs.end < run.seqs().end {
-        records.truncate(bytes(&records, seqs.end - seqs.start));
+        records.truncate(message::length_of(&records, seqs.end - seqs.start));
     }
     records
 }

@@ -26,9 +26,11 @@ use super::{
     call::Call,
     desk::Desk,
     fetch::{Fetch, PARCEL, Step, join},
+    served::Served,
 };
 use crate::{
     errand::{Errand, Finding},
+    line::Line,
     site::Site,
 };
 
@@ -51,17 +53,18 @@ pub(super) fn fate(desk: &Desk, seq: Seq) -> Result<Fate, Error> {
 }
 
 /// Withdraws a message for its sender or an operator.
-pub(super) fn cancel(desk: &mut Desk, call: Call, seq: Seq) -> Result<(), Error> {
-    let line = &call.caller.line;
-    match desk.read(|state, name| state.whereabouts(name, seq))? {
+pub(super) fn cancel(desk: &Desk, line: &Line, seq: Seq) -> Result<Served, Error> {
+    Ok(match desk.read(|state, name| state.whereabouts(name, seq))? {
         Whereabouts::Live(_, run, _) if run.from == line.name || line.rights().is_operator() => {
-            let command = OutboxCommand::Withdraw((seq..seq + 1).into(), Reason::Cancelled, Timestamp::now());
-            call.submit(desk, command, Sequel::Call);
+            Served::Propose(OutboxCommand::Withdraw(
+                (seq..seq + 1).into(),
+                Reason::Cancelled,
+                Timestamp::now(),
+            ))
         }
         // Another's message looks like none at all.
-        _ => call.reply(Ok(Response::Count(0))),
-    }
-    Ok(())
+        _ => Served::Answer(Response::Count(0)),
+    })
 }
 
 /// The next page of outboxes that have dead letters, from all shards.

@@ -17,6 +17,7 @@ mod intake;
 mod live;
 mod published;
 pub(crate) mod queue;
+mod receipts;
 mod reminder;
 mod replies;
 mod reports;
@@ -39,13 +40,13 @@ pub(crate) use hold::{Claimant, PERMITS_PER_CLAIM};
 use intake::{Admitted, Intakes};
 pub(crate) use live::Flash;
 use queue::{Queue, Settlement};
-use requests::Watches;
+use receipts::Watches;
 use tokio::time::Instant;
 use waypost_storage::state::{Applied, OutboxCommand, Peer, Policy};
 use waypost_transport::{
     Kind, Lane, Name, Seq, Seqs,
     budget::Permit,
-    call::{CallId, Denial, OutboxRequest, Response},
+    call::{CallId, OutboxRequest, Response},
     frame::{Batch, RelayFrame, Turn},
     live::Live,
 };
@@ -249,11 +250,6 @@ impl Behavior for Outbox {
             ToOutbox::Send(caller, batch, _) if replies::is_gone(desk)? => {
                 replies::turn_back(caller, batch, permit)
             }
-            ToOutbox::Call(
-                caller,
-                id,
-                request @ (OutboxRequest::KeepReplies(_) | OutboxRequest::CloseReplies),
-            ) => replies::call(desk, caller, id, request, permit)?,
             ToOutbox::Collected(seqs) => {
                 desk.submit(OutboxCommand::Ack(seqs.clone()), None, Sequel::Collected(seqs), permit)
             }
@@ -268,25 +264,9 @@ impl Behavior for Outbox {
             ToOutbox::Ack(caller, seqs) => {
                 desk.submit(OutboxCommand::Ack(seqs.clone()), None, Sequel::Ack(caller, seqs), permit)
             }
-            ToOutbox::Call(caller, id, OutboxRequest::Dead(request)) => {
-                self.graveyard.call(desk, now, Call { caller, id, permit }, request)?
-            }
-            ToOutbox::Call(caller, id, OutboxRequest::Work(request)) => match &mut self.queue {
-                Some(queue) => queue.call(desk, now, Call { caller, id, permit }, request)?,
-                None => Call { caller, id, permit }.reply(Err(Denial::NotAQueue(desk.name.clone()))),
-            },
-            ToOutbox::Call(caller, id, OutboxRequest::Channel(request)) => {
-                self.call_channel(Call { caller, id, permit }, request)?
-            }
-            ToOutbox::Call(caller, id, OutboxRequest::Attention(request)) => {
-                self.attend(&caller.line, request)?.conclude(&mut self.desk, Call { caller, id, permit })
-            }
-            ToOutbox::Call(caller, id, OutboxRequest::Live(live)) => {
-                self.offer_live(now, Call { caller, id, permit }, live)?
-            }
             ToOutbox::Feed(channel, feeding) => self.feed(channel, feeding, permit)?,
             ToOutbox::Expired(seqs) => self.settled(&seqs)?,
-            ToOutbox::Call(caller, id, request) => self.watches.call(desk, caller, id, request, permit)?,
+            ToOutbox::Call(caller, id, request) => self.call(now, Call { caller, id, permit }, request)?,
             ToOutbox::Applied(sequel, applied) => {
                 self.publish_applied(now, &sequel, &applied);
                 self.applied(sequel, applied, permit)?

@@ -1,34 +1,29 @@
 //! What is particular to a reply outbox: it lasts while its client reads it, and else for its lease.
 
-use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
-use waypost_storage::{state::OutboxCommand, store::GroupId};
+use waypost_storage::{Error, state::OutboxCommand};
 use waypost_transport::{
-    Kind, Load, Refusal, Timestamp,
-    budget::{Budget, Permit},
-    call::{CallId, Denial, OutboxRequest},
+    Kind, Refusal, Timestamp,
+    budget::Permit,
+    call::Denial,
     frame::{Answer, Batch, RelayFrame, Rest},
     reply::{self, LONGEST_LEASE},
 };
 
-use super::{Sequel, ToOutbox, desk::Desk};
-use crate::{line::Caller, mailbox::Fault, site::Site};
+use super::{Sequel, desk::Desk, served::Served};
+use crate::line::{Caller, Line};
 
 /// The most reply outboxes that one peer may have in one shard.
 const MOST_PER_PEER: u64 = 4096;
 
-/// For what the relay does by itself, of which an outbox has one at a time.
-fn own_permit() -> Permit {
-    Budget::new(Load::one(0)).try_take(Load::one(0)).expect("the budget is new")
-}
-
-fn kept_until(desk: &Desk) -> Result<Option<Timestamp>, Fault> {
-    Ok(desk.read(|state, name| state.replies_kept_until(name))?)
+fn kept_until(desk: &Desk) -> Result<Option<Timestamp>, Error> {
+    desk.read(|state, name| state.replies_kept_until(name))
 }
 
 /// Whether it is a reply outbox that was never opened or has expired.
-pub(super) fn is_gone(desk: &Desk) -> Result<bool, Fault> {
+pub(super) fn is_gone(desk: &Desk) -> Result<bool, Error> {
     Ok(desk.name.kind() == Kind::Reply && kept_until(desk)?.is_none())
 }
 
@@ -38,30 +33,18 @@ pub(super) fn turn_back(caller: Caller, Batch { to, lane, first, .. }: Batch, mu
     caller.answer(RelayFrame::Answer(Answer { to, lane, first, kept: Vec::new(), rest }), permit);
 }
 
-/// Opens, renews or ends the lease, for the one client whose outbox it is.
-pub(super) fn call(
-    desk: &mut Desk,
-    caller: Caller,
-    id: CallId,
-    request: OutboxRequest,
-    permit: Permit,
-) -> Result<(), Fault> {
-    let owner = caller.line.name.clone();
-    let has_too_many =
-        || Ok::<_, Fault>(desk.read(|state, _| state.reply_outboxes_of(&owner))? >= MOST_PER_PEER);
-    let command = match request {
-        _ if desk.name != reply::outbox_of(&owner, caller.line.incarnation) => Err(Denial::Forbidden),
-        OutboxRequest::KeepReplies(_) if is_gone(desk)? && has_too_many()? => Err(Denial::TooManyAskers),
-        OutboxRequest::KeepReplies(span) => {
-            Ok(OutboxCommand::KeepReplies(owner, Timestamp::now().plus(span.min(LONGEST_LEASE))))
+/// Opens or renews the lease for `span`, or else ends it, for the one client whose outbox it is.
+pub(super) fn keep(desk: &Desk, line: &Line, span: Option<Duration>) -> Result<Served, Error> {
+    let has_too_many = || desk.read(|state, _| Ok(state.reply_outboxes_of(&line.name)? >= MOST_PER_PEER));
+    Ok(match span {
+        _ if desk.name != reply::outbox_of(&line.name, line.incarnation) => Served::Deny(Denial::Forbidden),
+        Some(_) if is_gone(desk)? && has_too_many()? => Served::Deny(Denial::TooManyAskers),
+        Some(span) => {
+            let until = Timestamp::now().plus(span.min(LONGEST_LEASE));
+            Served::Propose(OutboxCommand::KeepReplies(line.name.clone(), until))
         }
-        _ => Ok(OutboxCommand::EndReplies(Timestamp(u64::MAX))),
-    };
-    match command {
-        Ok(command) => desk.submit(command, None, Sequel::Call(caller, id), permit),
-        Err(denial) => caller.answer(RelayFrame::Reply(id, Err(denial)), permit),
-    }
-    Ok(())
+        None => Served::Propose(OutboxCommand::EndReplies(Timestamp(u64::MAX))),
+    })
 }
 
 #[derive(Default)]
@@ -72,7 +55,7 @@ pub(super) struct Expiry {
 
 impl Expiry {
     /// For an outbox that nobody reads: ends a lease that has run out, or tells when it will.
-    pub(super) fn advance(&mut self, desk: &mut Desk, now: Instant) -> Result<Option<Instant>, Fault> {
+    pub(super) fn advance(&mut self, desk: &mut Desk, now: Instant) -> Result<Option<Instant>, Error> {
         if desk.name.kind() != Kind::Reply || self.proposed {
             return Ok(None);
         }
@@ -81,25 +64,7 @@ impl Expiry {
             return Ok(Some(now + until.since(time)));
         }
         self.proposed = true;
-        desk.submit(OutboxCommand::EndReplies(time), None, Sequel::RepliesEnded, own_permit());
+        desk.submit_own(OutboxCommand::EndReplies(time), Sequel::RepliesEnded);
         Ok(None)
-    }
-}
-
-impl Site {
-    /// Starts the reply outboxes of a shard that has just started here, so that they expire.
-    pub(crate) fn resume_replies(self: &Arc<Self>, shard: GroupId) {
-        let resume = || {
-            // Queues with leases out have clocks to run too.
-            let timed = |state: &waypost_storage::state::State| {
-                Ok([state.reply_outboxes()?, state.queues_with_leases()?].concat())
-            };
-            for name in self.store.group(shard).read(timed)? {
-                self.tell_outbox(&name, own_permit(), || ToOutbox::Resume)?;
-            }
-            Ok::<_, Fault>(())
-        };
-        // A store that cannot be read is restarted, and this shard with it.
-        resume().inspect_err(|fault| tracing::error!(%fault, "cannot find the reply outboxes")).ok();
     }
 }

@@ -1,38 +1,28 @@
 //! The reports that an outbox's owner leaves for those who seal messages to it.
 
-use waypost_storage::state::OutboxCommand;
+use waypost_storage::{Error, state::OutboxCommand};
 use waypost_transport::{
     Seqs,
-    budget::Permit,
-    call::{CallId, Denial, PAGE, Response},
-    frame::RelayFrame,
+    call::{Denial, PAGE, Response},
     sealing::{MAX_REPORT, Reply, ReportRequest},
 };
 
-use super::{Sequel, desk::Desk};
-use crate::{line::Caller, mailbox::Fault};
+use super::{desk::Desk, served::Served};
+use crate::line::Line;
 
-pub(super) fn call(
-    desk: &mut Desk,
-    caller: Caller,
-    id: CallId,
-    request: ReportRequest,
-    permit: Permit,
-) -> Result<(), Fault> {
-    let outcome = match request {
+pub(super) fn serve(desk: &Desk, line: &Line, request: ReportRequest) -> Result<Served, Error> {
+    let answer = |reply| Served::Answer(Response::Sealing(reply));
+    Ok(match request {
         ReportRequest::Fetch => {
-            Ok(Reply::Bytes(desk.read(|state, name| state.report(name, &caller.line.name))?))
+            answer(Reply::Bytes(desk.read(|state, name| state.report(name, &line.name))?))
         }
-        _ if caller.line.name != desk.name => Err(Denial::Forbidden),
-        ReportRequest::File(_, report) if report.len() > MAX_REPORT => Err(Denial::SealingTooLarge),
+        _ if line.name != desk.name => Served::Deny(Denial::Forbidden),
+        ReportRequest::File(_, report) if report.len() > MAX_REPORT => Served::Deny(Denial::SealingTooLarge),
         ReportRequest::File(sender, _) if desk.site.peer(&sender)?.is_none() => {
-            Err(Denial::UnknownPeer(sender))
+            Served::Deny(Denial::UnknownPeer(sender))
         }
-        ReportRequest::File(sender, report) => {
-            desk.submit(OutboxCommand::Report(sender, report), None, Sequel::Call(caller, id), permit);
-            return Ok(());
-        }
-        ReportRequest::Settled(ranges) if ranges.len() > PAGE => Err(Denial::SealingTooLarge),
+        ReportRequest::File(sender, report) => Served::Propose(OutboxCommand::Report(sender, report)),
+        ReportRequest::Settled(ranges) if ranges.len() > PAGE => Served::Deny(Denial::SealingTooLarge),
         ReportRequest::Settled(ranges) => {
             let mut settled = Seqs::default();
             for seqs in ranges {
@@ -40,9 +30,7 @@ pub(super) fn call(
                     settled.add(&seqs.into());
                 }
             }
-            Ok(Reply::Settled(settled))
+            answer(Reply::Settled(settled))
         }
-    };
-    caller.answer(RelayFrame::Reply(id, outcome.map(Response::Sealing)), permit);
-    Ok(())
+    })
 }

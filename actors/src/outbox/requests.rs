@@ -1,101 +1,64 @@
-//! Requests to an outbox, and the senders who wait for receipts.
+//! Hands each request to the part of the outbox that it concerns.
 
-use waypost_storage::state::{OutboxCommand, Standing};
+use tokio::time::Instant;
+use waypost_storage::{Error, state::OutboxCommand};
 use waypost_transport::{
-    Kind, Seqs, Timestamp,
-    budget::Permit,
-    call::{CallId, Denial, OutboxRequest, PAGE, Response},
-    frame::RelayFrame,
+    Kind, Timestamp,
+    call::{Denial, OutboxRequest, PAGE, Response},
     peer::Role,
 };
 
-use super::{Sequel, call::Call, desk::Desk, graveyard};
-use crate::{line::Caller, mailbox::Fault};
+use super::{Outbox, call::Call, graveyard, replies, reports, served::Served};
 
-struct Watch {
-    caller: Caller,
-    id: CallId,
-    asked: Seqs,
-    unread: Seqs,
-    permit: Permit,
-}
-
-/// A receipt is a question about the applied state, which a client asks again after a reconnect.
-/// So receipts need no storage, and none can be lost.
-#[derive(Default)]
-pub(super) struct Watches(Vec<Watch>);
-
-impl Watches {
-    pub(super) fn call(
-        &mut self,
-        desk: &mut Desk,
-        caller: Caller,
-        id: CallId,
-        request: OutboxRequest,
-        permit: Permit,
-    ) -> Result<(), Fault> {
-        let rights = caller.line.rights();
-        let is_operator = rights.is_operator();
-        let is_own = caller.line.name == desk.name;
-        let command = match request {
-            OutboxRequest::Receipt(asked)
-                if desk.takes_from(&caller.line.name, &rights)? || rights.may_control(&desk.name) =>
-            {
-                return self.look(desk, Watch { caller, id, asked, unread: Seqs::default(), permit });
-            }
-            OutboxRequest::Reports(request) => {
-                return super::reports::call(desk, caller, id, request, permit);
-            }
-            OutboxRequest::Blocks(after) if is_own || is_operator => {
-                let (blocks, next) = desk.read(|state, name| state.blocks(name, after.as_ref(), PAGE))?;
-                caller.answer(RelayFrame::Reply(id, Ok(Response::Blocks(blocks, next))), permit);
-                return Ok(());
-            }
-            OutboxRequest::Block(sender, _) if sender.kind() != Kind::Peer => Err(Denial::NotAPeer(sender)),
-            OutboxRequest::Block(sender, blocked) if is_own => match desk.site.peer(&sender)? {
-                None => Err(Denial::UnknownPeer(sender)),
-                Some((peer, _)) if blocked && peer.role == Role::Operator => Err(Denial::Unblockable(sender)),
-                Some(_) => Ok(OutboxCommand::Block(sender, blocked)),
+impl Outbox {
+    pub(super) fn call(&mut self, now: Instant, call: Call, request: OutboxRequest) -> Result<(), Error> {
+        let (desk, line) = (&mut self.desk, &call.caller.line);
+        let (rights, is_own) = (line.rights(), line.name == desk.name);
+        let served = match request {
+            OutboxRequest::Work(request) => match &mut self.queue {
+                Some(queue) => return queue.call(desk, now, call, request),
+                None => Served::Deny(Denial::NotAQueue(desk.name.clone())),
             },
+            OutboxRequest::Channel(request) => match &mut self.forwarder {
+                Some(forwarder) => forwarder.serve(desk, line, request)?,
+                None => Served::Deny(Denial::NotAChannel(desk.name.clone())),
+            },
+            OutboxRequest::Attention(request) => self.attend(line, request)?,
+            OutboxRequest::Live(live) => return self.offer_live(now, call, live),
+            OutboxRequest::Dead(request) => return self.graveyard.call(desk, now, call, request),
+            OutboxRequest::Cancel(seq) => graveyard::cancel(desk, line, seq)?,
             OutboxRequest::Judge { seq, mark, verdict } if is_own => {
-                graveyard::judge(desk, Call { caller, id, permit }, seq, mark, verdict);
+                graveyard::judge(desk, call, seq, mark, verdict);
                 return Ok(());
             }
-            OutboxRequest::Cancel(seq) => {
-                return Ok(graveyard::cancel(desk, Call { caller, id, permit }, seq)?);
+            OutboxRequest::KeepReplies(span) => replies::keep(desk, line, Some(span))?,
+            OutboxRequest::CloseReplies => replies::keep(desk, line, None)?,
+            OutboxRequest::Reports(request) => reports::serve(desk, line, request)?,
+            OutboxRequest::Receipt(asked)
+                if desk.takes_from(&line.name, &rights)? || rights.may_control(&desk.name) =>
+            {
+                return self.watches.look(desk, call, asked);
             }
-            OutboxRequest::Purge if is_operator => Ok(OutboxCommand::Purge(Timestamp::now())),
-            _ => Err(Denial::Forbidden),
-        };
-        match command {
-            Ok(command) => desk.submit(command, None, Sequel::Call(caller, id), permit),
-            Err(denial) => caller.answer(RelayFrame::Reply(id, Err(denial)), permit),
-        }
-        Ok(())
-    }
-
-    fn look(&mut self, desk: &Desk, watch: Watch) -> Result<(), Fault> {
-        match desk.read(|state, name| state.standing(name, &watch.caller.line.name, &watch.asked))? {
-            Standing::Unread(unread) => self.0.push(Watch { unread, ..watch }),
-            Standing::Ended(receipt) => {
-                watch.caller.answer(RelayFrame::Reply(watch.id, Ok(Response::Receipt(receipt))), watch.permit)
+            OutboxRequest::Blocks(after) if is_own || rights.is_operator() => {
+                let (blocks, next) = desk.read(|state, name| state.blocks(name, after.as_ref(), PAGE))?;
+                Served::Answer(Response::Blocks(blocks, next))
             }
-        }
-        Ok(())
-    }
-
-    pub(super) fn settled(&mut self, desk: &Desk, seqs: &Seqs) -> Result<(), Fault> {
-        let is_done = |watch: &mut Watch| {
-            watch.unread.subtract(seqs);
-            watch.unread.is_empty()
+            OutboxRequest::Block(sender, _) if sender.kind() != Kind::Peer => {
+                Served::Deny(Denial::NotAPeer(sender))
+            }
+            OutboxRequest::Block(sender, blocked) if is_own => match desk.site.peer(&sender)? {
+                None => Served::Deny(Denial::UnknownPeer(sender)),
+                Some((peer, _)) if blocked && peer.role == Role::Operator => {
+                    Served::Deny(Denial::Unblockable(sender))
+                }
+                Some(_) => Served::Propose(OutboxCommand::Block(sender, blocked)),
+            },
+            OutboxRequest::Purge if rights.is_operator() => {
+                Served::Propose(OutboxCommand::Purge(Timestamp::now()))
+            }
+            _ => Served::Deny(Denial::Forbidden),
         };
-        let done: Vec<_> = self.0.extract_if(.., is_done).collect();
-        done.into_iter().try_for_each(|watch| self.look(desk, watch))
-    }
-
-    /// Forgets those whose sessions have ended.
-    pub(super) fn has_waiters(&mut self) -> bool {
-        self.0.retain(|watch| !watch.caller.line.has_ended());
-        !self.0.is_empty()
+        served.conclude(&mut self.desk, call);
+        Ok(())
     }
 }

@@ -13,6 +13,8 @@ pub(super) enum Served {
     Deny(Denial),
     /// It is answered once this is applied.
     Propose(OutboxCommand),
+    /// Likewise, and it changes what may be delivered: a channel, or a peer's attention.
+    Change(OutboxCommand),
 }
 
 impl Served {
@@ -20,15 +22,16 @@ impl Served {
         match self {
             Self::Answer(response) => call.reply(Ok(response)),
             Self::Deny(denial) => call.reply(Err(denial)),
-            Self::Propose(command) => call.submit(desk, command, Sequel::Changed),
+            Self::Propose(command) => call.submit(desk, command, Sequel::Call),
+            Self::Change(command) => call.submit(desk, command, Sequel::Changed),
         }
     }
 }
 
 impl Outbox {
-    /// What [`Served::Propose`] proposed is applied.
+    /// What [`Served::Change`] proposed is applied.
     pub(super) fn changed(&mut self, call: Call, applied: Applied) -> Result<(), Error> {
-        call.reply(if let Applied::Denied(denial) = applied { Err(denial) } else { Ok(Response::Done) });
+        call.reply(applied.granted().map(|()| Response::Done));
         // A sender who waits for room may have just left the channel.
         self.intakes.look_again();
         self.holds.refocus(&self.desk)

@@ -12,9 +12,14 @@ use waypost_client::{
 
 use super::{
     overview::Overview,
-    values::{age, backlog_text, counted},
+    values::{age, backlog_text},
 };
-use crate::{context::Context, exit::Exit, peer::table, terminal::one_line};
+use crate::{
+    context::Context,
+    exit::Exit,
+    layout::{counted, table},
+    terminal::one_line,
+};
 
 /// The outboxes that are named.
 const OLDEST: usize = 3;

@@ -1,17 +1,16 @@
 //! `waypost peek`, `waypost watch` and `waypost events`.
 
 use anyhow::Result;
-use base64::{Engine, engine::general_purpose::STANDARD};
 use bytesize::ByteSize;
-use serde_json::{Value, json};
+use serde_json::json;
 use waypost_client::{
     Client, Name, Seq,
     inspect::{Excerpt, Follower, News, RelayEvent},
 };
 
-use super::values::time;
 use crate::{
     context::Context,
+    layout::with_body,
     signals::Signals,
     terminal::{self, Output, one_line},
 };
@@ -54,22 +53,17 @@ pub(crate) struct Events {
 /// One line for each, so that no body can pass for a further message.
 fn message(excerpt: &Excerpt, as_json: bool) -> String {
     let Excerpt { to, seq, from, lane, sent_at, headers, size, body } = excerpt;
-    let (id, sent_at) = (excerpt.id().to_string(), time(*sent_at));
+    let (id, sent_at) = (excerpt.id().to_string(), sent_at.to_string());
     if !as_json {
         let cut =
             if excerpt.is_whole() { String::new() } else { format!("... ({} in all)", ByteSize(*size)) };
         return format!("{sent_at} {id} from {from}: {}{cut}", terminal::bytes_in_one_line(body));
     }
-    let mut object = json!({
+    let object = json!({
         "id": id, "seq": seq, "from": from, "to": to, "lane": lane.to_string(), "sent_at": sent_at,
         "headers": headers, "size": size, "truncated": !excerpt.is_whole(),
     });
-    let (field, value) = match str::from_utf8(body) {
-        Ok(text) => ("body", text.into()),
-        Err(_) => ("body_base64", STANDARD.encode(body)),
-    };
-    object[field] = Value::String(value);
-    object.to_string()
+    with_body(object, body).to_string()
 }
 
 pub(super) async fn peek(
@@ -101,8 +95,8 @@ pub(super) async fn watch(args: Watch, client: &Client, context: &Context) -> Re
 pub(super) async fn events(args: Events, client: &Client, context: &Context) -> Result<()> {
     let line = |node: &Name, RelayEvent { at, kind, subject, detail }: &RelayEvent| {
         match context.json {
-        true => json!({ "at": time(*at), "node": node, "event": kind.to_string(), "subject": subject, "detail": detail }).to_string(),
-        false => one_line(&format!("{} {node} {kind:12} {subject}  {detail}", time(*at))),
+        true => json!({ "at": at.to_string(), "node": node, "event": kind.to_string(), "subject": subject, "detail": detail }).to_string(),
+        false => one_line(&format!("{} {node} {kind:12} {subject}  {detail}", at)),
     }
     };
     follow(client.relay_events(args.past).await?, args.count, "events", context, line).await

@@ -7,10 +7,10 @@ use waypost_client::{
     inspect::{ActorRow, Family, roughly},
 };
 
-use super::values::{self, age, counted, time};
+use super::values::{self, age};
 use crate::{
     context::Context,
-    peer::table,
+    layout::{counted, table},
     terminal::{Output, one_line},
 };
 
@@ -99,7 +99,7 @@ fn to_json(rows: &[ActorRow]) -> Json {
             "budget": values::json(&row.budget.into()),
             "stuck_for": values::json(&row.stuck.into()),
             "restarts": restarts(row),
-            "last_failure": row.failure.as_ref().map(|last| json!({ "at": time(last.at), "cause": last.cause })),
+            "last_failure": row.failure.as_ref().map(|last| json!({ "at": last.at.to_string(), "cause": last.cause })),
             "children": to_json(below),
             "unlisted": row.unlisted,
         })

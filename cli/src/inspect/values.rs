@@ -9,23 +9,13 @@ use waypost_client::{
     inspect::{Backlog, Fact, Value, roughly},
 };
 
-use crate::terminal::one_line;
-
-pub(super) fn time(at: Timestamp) -> String {
-    humantime::format_rfc3339_millis(at.into()).to_string()
-}
+use crate::{
+    layout::{counted, load_json},
+    terminal::one_line,
+};
 
 pub(super) fn age(at: Timestamp) -> Duration {
     Timestamp::now().since(at)
-}
-
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    let ending = match noun {
-        _ if count == 1 => "",
-        _ if noun.ends_with('x') => "es",
-        _ => "s",
-    };
-    format!("{count} {noun}{ending}")
 }
 
 pub(super) fn backlog_text(backlog: Backlog) -> String {
@@ -44,7 +34,7 @@ pub(super) fn backlog_json(Backlog { load, oldest }: Backlog) -> Json {
     json!({
         "messages": load.count,
         "bytes": load.bytes,
-        "oldest_at": oldest.map(time),
+        "oldest_at": oldest.map(|at| at.to_string()),
         "age_seconds": oldest.map(|oldest| age(oldest).as_secs_f64()),
     })
 }
@@ -70,9 +60,9 @@ pub(super) fn text(value: &Value) -> String {
         Value::Bytes(bytes) => ByteSize(*bytes).to_string(),
         Value::Span(span) => roughly(*span),
         Value::Time(at) if *at > Timestamp::now() => {
-            format!("{} (in {})", time(*at), roughly(at.since(Timestamp::now())))
+            format!("{} (in {})", at, roughly(at.since(Timestamp::now())))
         }
-        Value::Time(at) => format!("{} ({} ago)", time(*at), roughly(age(*at))),
+        Value::Time(at) => format!("{} ({} ago)", at, roughly(age(*at))),
         Value::Load(load) => usage_text((*load, Load::UNLIMITED)),
         Value::Usage(usage) => usage_text(*usage),
         Value::Text(words) => one_line(words),
@@ -85,8 +75,8 @@ pub(super) fn json(value: &Value) -> Json {
         Value::Flag(flag) => json!(flag),
         Value::Count(number) | Value::Bytes(number) => json!(number),
         Value::Span(span) => json!(span.as_secs_f64()),
-        Value::Time(at) => json!(time(*at)),
-        Value::Load(load) => json!({ "messages": load.count, "bytes": load.bytes }),
+        Value::Time(at) => json!(at.to_string()),
+        Value::Load(load) => load_json(*load),
         Value::Usage((used, limit)) => {
             let [max_messages, max_bytes] =
                 [limit.count, limit.bytes].map(|most| (most < u64::MAX).then_some(most));

@@ -1,6 +1,6 @@
 //! `waypost peer token`, `revoke` and `rm`.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::json;
 use waypost_client::Name;
 
@@ -23,9 +23,8 @@ pub(super) async fn remove(name: &Name, force: bool, context: &Context) -> Resul
         if !force {
             let backlog = client.peer(name).await?.details.map(|details| details.backlog.count);
             let now = backlog.map(|count| format!(" ({count} now)")).unwrap_or_default();
-            if !terminal::confirm(format!("Remove {name}, and every message waiting for it{now}?")).await? {
-                bail!("nothing was removed: answer yes, or give --force");
-            }
+            terminal::confirm(format!("Remove {name}, and every message waiting for it{now}?"), "removed")
+                .await?;
         }
         Ok(client.remove_peer(name).await?)
     });

@@ -3,12 +3,12 @@
 mod access;
 mod add;
 mod edit;
-pub(crate) mod view;
+mod view;
 
 use anyhow::Result;
 pub(crate) use edit::Cap;
 use serde_json::json;
-pub(crate) use view::{describe_load, describe_rate, table};
+pub(crate) use view::describe_rate;
 use waypost_client::{Flow, Name};
 
 use crate::{context::Context, control};

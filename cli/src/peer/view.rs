@@ -3,37 +3,30 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use bytesize::ByteSize;
 use serde_json::{Value, json};
-use waypost_client::{Block, Denial, Error, Load, Name, PeerInfo, Rate, Rules, Timestamp};
+use waypost_client::{Block, Denial, Error, Name, PeerInfo, Rate, Rules, Timestamp};
 
 use crate::{
     context::Context,
-    terminal::{Output, one_line},
+    layout::{self, describe_load, load_json, table},
+    terminal::one_line,
 };
 
 pub(super) async fn list(context: &Context) -> Result<()> {
     let peers = context.with_client(async |client| Ok(client.peers().await?)).await?;
-    let mut output = Output::new();
-    if context.json {
-        peers.iter().for_each(|peer| output.line(to_json(peer)));
-    } else {
-        let head =
-            ["NAME", "PROFILE", "ROLE", "PRESENCE", "LAST SEEN", "BACKLOG", "STATUS"].map(String::from);
-        let rows = peers.iter().map(|peer| {
-            [
-                peer.name.to_string(),
-                peer.profile.to_string(),
-                peer.role.to_string(),
-                presence(peer),
-                last_seen(peer),
-                peer.details.as_ref().map_or("-".into(), |details| describe_load(details.backlog)),
-                one_line(&peer.status.line),
-            ]
-        });
-        output.line(table(&[head].into_iter().chain(rows).collect::<Vec<_>>()));
-    }
-    output.flush().await
+    let head = ["NAME", "PROFILE", "ROLE", "PRESENCE", "LAST SEEN", "BACKLOG", "STATUS"];
+    let cells = |peer: &PeerInfo| {
+        [
+            peer.name.to_string(),
+            peer.profile.to_string(),
+            peer.role.to_string(),
+            presence(peer),
+            last_seen(peer),
+            peer.details.as_ref().map_or("-".into(), |details| describe_load(details.backlog)),
+            one_line(&peer.status.line),
+        ]
+    };
+    layout::list(&peers, context.json, to_json, head, cells).await
 }
 
 pub(super) async fn info(name: &Name, context: &Context) -> Result<()> {
@@ -89,18 +82,17 @@ pub(super) async fn show(
 }
 
 fn to_json(peer: &PeerInfo) -> Value {
-    let load = |load: Load| json!({ "messages": load.count, "bytes": load.bytes });
     let mut json = json!({
         "name": peer.name,
         "profile": peer.profile.to_string(),
         "role": peer.role.to_string(),
         "presence": presence(peer),
         "status": peer.status.line,
-        "last_seen": peer.last_seen.map(|time| humantime::format_rfc3339_millis(time.into()).to_string()),
+        "last_seen": peer.last_seen.map(|time| time.to_string()),
     });
     if let Some(details) = &peer.details {
-        json["backlog"] = load(details.backlog);
-        json["max_backlog"] = load(details.max_backlog);
+        json["backlog"] = load_json(details.backlog);
+        json["max_backlog"] = load_json(details.max_backlog);
         json["flow"] = json!(details.flow.to_string());
         json["rate"] = json!(details.rate);
     }
@@ -122,21 +114,6 @@ fn last_seen(peer: &PeerInfo) -> String {
     }
 }
 
-pub(crate) fn describe_load(load: Load) -> String {
-    format!("{} ({})", load.count, ByteSize(load.bytes))
-}
-
 pub(crate) fn describe_rate(rate: Option<Rate>) -> String {
     rate.map_or("unlimited".into(), |rate| format!("burst {}, then {}/s", rate.burst(), rate.per_second()))
-}
-
-/// Aligns the columns. Only the last may hold wide characters.
-pub(crate) fn table<const N: usize>(rows: &[[String; N]]) -> String {
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        cells.trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }

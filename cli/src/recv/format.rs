@@ -63,7 +63,7 @@ impl Spellings {
         self.id.clear();
         self.id.extend([delivery.to().as_str(), ":", itoa::Buffer::new().format(delivery.seq())]);
         if self.time.replace(delivery.sent_at()) != self.time {
-            self.sent_at = humantime::format_rfc3339_millis(delivery.sent_at().into()).to_string();
+            self.sent_at = delivery.sent_at().to_string();
         }
         let body = str::from_utf8(delivery.body()).ok();
         let is_stored = !delivery.is_live();

@@ -11,8 +11,13 @@ use waypost_client::{
 use crate::{
     context::Context,
     exit::{Exit, Silent},
-    send::{await_acknowledgement, envelope::Envelope, input::Input, report::Report},
-    spool::send::{CHUNKS, read},
+    send::{
+        await_acknowledgement,
+        envelope::Envelope,
+        input::Input,
+        letters::{CHUNKS, read},
+        report::Report,
+    },
     terminal,
 };
 

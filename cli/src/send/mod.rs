@@ -2,6 +2,7 @@
 
 pub(crate) mod envelope;
 pub(crate) mod input;
+pub(crate) mod letters;
 mod live;
 mod pipeline;
 pub(crate) mod report;

@@ -134,18 +134,9 @@ impl Report {
     }
 
     fn explain(&self, line: u64, failure: NotStored, cause: Option<(Exit, String)>) -> anyhow::Error {
-        let exit = match failure {
-            NotStored::Refused(refusal) if refusal != Refusal::Unavailable && self.last_unknown.is_none() => {
-                Exit::Refused
-            }
-            _ => Exit::Unreachable,
-        };
-        let message = match failure {
-            NotStored::Refused(refusal) => format!("{failure} ({})", meaning(refusal)),
-            NotStored::Unknown => format!("{failure}: the relay did not answer in time"),
-        };
+        let exit = if self.last_unknown.is_none() { Exit::of_send(failure) } else { Exit::Unreachable };
         let (exit, mut message) =
-            cause.map_or((exit, message), |(exit, why)| (exit, format!("refused: {why}")));
+            cause.map_or((exit, in_words(failure)), |(exit, why)| (exit, format!("refused: {why}")));
         if self.style.lines {
             let rest = match self.last_unknown {
                 Some(last) => format!("lines {line} to {last} may have been stored, and no later one was"),
@@ -163,9 +154,16 @@ impl Report {
     }
 }
 
-pub(crate) fn meaning(refusal: Refusal) -> &'static str {
+pub(crate) fn in_words(failure: NotStored) -> String {
+    match failure {
+        NotStored::Refused(refusal) => format!("{failure} ({})", meaning(refusal)),
+        NotStored::Unknown => format!("{failure}: the relay did not answer in time"),
+    }
+}
+
+fn meaning(refusal: Refusal) -> &'static str {
     match refusal {
-        Refusal::UnknownRecipient => "no peer has that name",
+        Refusal::UnknownRecipient => "no peer, queue or channel has that name",
         Refusal::TooLarge => "the body or the headers are past the relay's limit",
         Refusal::Forbidden => "you may not send to that peer, or on that lane, or it takes only --sealed",
         Refusal::OutboxFull => "the recipient's outbox had no room before the timeout",

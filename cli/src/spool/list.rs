@@ -1,7 +1,6 @@
 //! What `spool ls` prints.
 
 use anyhow::Result;
-use base64::{Engine, prelude::BASE64_STANDARD};
 use bytesize::ByteSize;
 use serde_json::{Value, json};
 use waypost_client::{
@@ -9,7 +8,10 @@ use waypost_client::{
     spool::{Letter, Pile, Spool, Standing},
 };
 
-use crate::terminal::{self, Output};
+use crate::{
+    layout::with_body,
+    terminal::{self, Output},
+};
 
 fn reason(pile: &Pile) -> Option<String> {
     match pile.standing {
@@ -74,9 +76,5 @@ pub(super) async fn letters(
 fn in_full(pile: &Pile, Letter { body, headers, key, .. }: Letter) -> Value {
     let mut object = describe(pile);
     (object["key"], object["headers"]) = (json!(key), json!(headers));
-    match String::from_utf8(body) {
-        Ok(text) => object["body"] = text.into(),
-        Err(error) => object["body_base64"] = BASE64_STANDARD.encode(error.as_bytes()).into(),
-    }
-    object
+    with_body(object, &body)
 }

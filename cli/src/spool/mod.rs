@@ -4,7 +4,7 @@ pub(crate) mod forward;
 mod list;
 pub(crate) mod send;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::json;
 use waypost_client::{
     Load, Name,
@@ -78,8 +78,8 @@ pub(crate) async fn run(command: Command, context: &Context) -> Result<()> {
 
 async fn confirm(piles: impl Iterator<Item = &(Pile, Load)>, what: &str) -> Result<()> {
     let count: u64 = piles.map(|(_, load)| load.count).sum();
-    if count > 0 && !terminal::confirm(format!("Discard these {what} ({count} now)?")).await? {
-        bail!("nothing was purged: answer yes, or give --force");
+    if count > 0 {
+        terminal::confirm(format!("Discard these {what} ({count} now)?"), "purged").await?;
     }
     Ok(())
 }

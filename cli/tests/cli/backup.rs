@@ -177,7 +177,7 @@ fn a_truncated_log_is_diagnosed_exactly_and_salvage_keeps_the_original_and_lists
     assert_eq!(relay.admin("verify --json").ok().object()["running"], true);
     relay.admin("verify --salvage").fails(1, "already running");
     relay.stop(Signal::TERM).ok();
-    assert_eq!(relay.admin("verify --salvage").ok().text(), "sound: no damage, and 5 messages are waiting\n");
+    assert_eq!(relay.admin("verify --salvage").ok().text(), "sound: no damage, and 5 messages waiting\n");
 
     let cut = place_of(&log, "message-4") + 3;
     fs::File::options().write(true).open(&log).unwrap().set_len(cut as u64).unwrap();

@@ -3,8 +3,9 @@
 use std::{collections::VecDeque, ops::Range, time::Duration};
 
 use tokio::task::JoinHandle;
+use waypost_storage::joined;
 
-use super::{Opener, ROUND, SealedError, vault::aborted};
+use super::{Opener, ROUND, SealedError};
 use crate::{Claim, Client, Delivery, Lane, Load, Pull, ReceiveOptions, Receiver, Seq, Seqs};
 
 /// What becomes of a sealed message while there is no opener.
@@ -157,7 +158,7 @@ impl SealedReceiver {
         if let Some(opening) = &mut self.opening {
             let opened = opening.await;
             self.opening = None;
-            self.ready.extend(opened.map_err(aborted)??);
+            self.ready.extend(joined(opened)?);
         }
         // They are the next receiver's now.
         if !self.ready.is_empty() && self.receiver.as_ref().is_some_and(Receiver::is_lost) {

@@ -7,15 +7,10 @@ use waypost_transport::{
     sealing::{KeyRequest, Listing, Reply, ReportRequest},
 };
 
-use crate::{Client, Error, Name, Seq, Seqs};
-
-fn misfit() -> Error {
-    Error::Link("the relay's reply does not fit the request".into())
-}
+use crate::{Client, Error, Name, Seq, Seqs, requests::expect};
 
 fn bytes(response: Response) -> Result<Option<Vec<u8>>, Error> {
-    let Response::Sealing(Reply::Bytes(bytes)) = response else { return Err(misfit()) };
-    Ok(bytes)
+    expect!(response, Response::Sealing(Reply::Bytes(bytes)) => bytes)
 }
 
 pub(super) async fn change_keys(client: &Client, request: KeyRequest) -> Result<(), Error> {
@@ -23,10 +18,8 @@ pub(super) async fn change_keys(client: &Client, request: KeyRequest) -> Result<
 }
 
 pub(super) async fn look_up(client: &Client, peer: &Name) -> Result<Option<Listing>, Error> {
-    match client.directory(DirectoryRequest::Keys(KeyRequest::Look(peer.clone()))).await? {
-        Response::Sealing(Reply::Listing(listing)) => Ok(listing),
-        _ => Err(misfit()),
-    }
+    let response = client.directory(DirectoryRequest::Keys(KeyRequest::Look(peer.clone()))).await?;
+    expect!(response, Response::Sealing(Reply::Listing(listing)) => listing)
 }
 
 pub(super) async fn claim_package(client: &Client, peer: &Name) -> Result<Option<Vec<u8>>, Error> {
@@ -47,8 +40,6 @@ pub(super) async fn file_report(client: &Client, to: &Name, report: Vec<u8>) -> 
 }
 
 pub(super) async fn settled(client: &Client, ranges: Vec<Range<Seq>>) -> Result<Seqs, Error> {
-    match client.outbox(client.name(), OutboxRequest::Reports(ReportRequest::Settled(ranges))).await? {
-        Response::Sealing(Reply::Settled(settled)) => Ok(settled),
-        _ => Err(misfit()),
-    }
+    let request = OutboxRequest::Reports(ReportRequest::Settled(ranges));
+    expect!(client.outbox(client.name(), request).await?, Response::Sealing(Reply::Settled(settled)) => settled)
 }

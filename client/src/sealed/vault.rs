@@ -13,14 +13,12 @@ use std::{
 };
 
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::{
-    sync::{Mutex, OwnedMutexGuard},
-    task::JoinError,
-};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use waypost_storage::{
     Error,
     disk::{Disk, RealDisk},
-    framed::{FrameReader, FrameWriter, UNFINISHED},
+    framed::{self, UNFINISHED},
+    joined,
 };
 use waypost_transport::secret::create_private_dir;
 
@@ -61,7 +59,7 @@ impl Vault {
             Some(keys) => keys,
             None => {
                 let keys = Signer::new_keys()?;
-                save(&*disk, IDENTITY, &keys)?;
+                framed::save(&*disk, IDENTITY, &keys)?;
                 keys
             }
         };
@@ -105,7 +103,7 @@ impl Vault {
     }
 
     pub(super) fn save(&self, name: &str, value: &impl Serialize) -> Result<(), SealedError> {
-        Ok(save(&*self.disk, name, value)?)
+        Ok(framed::save(&*self.disk, name, value)?)
     }
 
     pub(super) fn names(&self) -> Result<Vec<String>, SealedError> {
@@ -129,25 +127,15 @@ fn lock(path: &Path) -> Result<File, SealedError> {
 }
 
 fn load<T: DeserializeOwned>(disk: &Arc<dyn Disk>, name: &str) -> Result<Option<T>, Error> {
-    match FrameReader::open(disk, name) {
+    match framed::load(disk, name) {
         Err(Error::Io(_, error)) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        reader => reader?.read(),
+        loaded => loaded.map(Some),
     }
-}
-
-fn save(disk: &dyn Disk, name: &str, value: &impl Serialize) -> Result<(), Error> {
-    let mut file = FrameWriter::create(disk, name)?;
-    file.push(value).and_then(|()| file.commit()).map(drop)
 }
 
 /// Runs disk work and cryptography off the async threads. It goes on to its end if the caller stops waiting.
 pub(super) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, SealedError> + Send + 'static,
 ) -> Result<T, SealedError> {
-    tokio::task::spawn_blocking(work).await.map_err(aborted)?
-}
-
-/// A task's panic is its waiter's.
-pub(super) fn aborted(error: JoinError) -> SealedError {
-    error.try_into_panic().map_or(Error::Closed.into(), |panic| std::panic::resume_unwind(panic))
+    joined(tokio::task::spawn_blocking(work).await)
 }

@@ -3,13 +3,14 @@
 use std::{collections::HashMap, fs::File, sync::Arc, time::Duration};
 
 use tokio::{sync::broadcast, task::JoinSet};
+use waypost_storage::joined;
 
 use super::{
     Pile, Spool, SpoolError, Tally,
     bell::Bell,
     round::{Courier, PROBE},
     sealing::Sealing,
-    turn::{Intent, joined},
+    turn::Intent,
 };
 use crate::{Client, Credentials, Error, Event, Load, Options};
 

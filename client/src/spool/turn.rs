@@ -11,11 +11,12 @@ use std::{
     sync::Arc,
 };
 
-use tokio::{sync::Mutex, task::JoinError};
+use tokio::sync::Mutex;
 use waypost_storage::{
     Damage, Error,
     disk::{Disk, RealDisk},
-    framed::{FrameReader, FrameWriter, UNFINISHED},
+    framed::{self, UNFINISHED},
+    joined,
 };
 
 use super::{
@@ -70,9 +71,16 @@ impl Folder {
                 }
                 // The directory's own name must last before anything in it is called synced.
                 RealDisk(path.join("..")).sync_names().map_err(SpoolError::at(&path))?;
-                save(&*disk, &Catalogue::new())?;
+                framed::save(&*disk, CATALOGUE, &Catalogue::new())?;
             }
-            Ok(Arc::new(Self { owner, id: load(&disk)?.id, path, disk, options, line: Arc::default() }))
+            Ok(Arc::new(Self {
+                owner,
+                id: framed::load::<Catalogue>(&disk, CATALOGUE)?.id,
+                path,
+                disk,
+                options,
+                line: Arc::default(),
+            }))
         });
         joined(open.await)
     }
@@ -91,14 +99,14 @@ impl Folder {
         let (folder, place) = (self.clone(), self.line.clone().lock_owned().await);
         let turn = tokio::task::spawn_blocking(move || {
             let (_place, _lock) = (place, lock(&folder.path, intent)?);
-            let before = load(&folder.disk)?;
+            let before = framed::load::<Catalogue>(&folder.disk, CATALOGUE)?;
             if before.id != folder.id {
                 return Err(SpoolError::Wiped(folder.path.clone()));
             }
             let mut turn = Turn { folder: &folder, catalogue: before.clone() };
             let outcome = work(&mut turn)?;
             if turn.catalogue != before {
-                save(&*folder.disk, &turn.catalogue)?;
+                framed::save(&*folder.disk, CATALOGUE, &turn.catalogue)?;
                 // The turn has happened, and the next will sweep again.
                 turn.sweep().unwrap_or_else(|error| tracing::warn!(%error, "cannot free the spool's space"));
             }
@@ -119,14 +127,6 @@ impl Folder {
     }
 }
 
-/// The outcome of a task. A panic in it is the caller's.
-pub(super) fn joined<T>(outcome: Result<Result<T, SpoolError>, JoinError>) -> Result<T, SpoolError> {
-    outcome.unwrap_or_else(|error| match error.try_into_panic() {
-        Ok(panic) => std::panic::resume_unwind(panic),
-        Err(_) => Err(Error::Closed.into()),
-    })
-}
-
 fn open_lock(path: &Path, writes: bool) -> io::Result<File> {
     File::options().read(true).write(writes).create(writes).truncate(false).mode(0o600).open(path)
 }
@@ -135,17 +135,6 @@ fn lock(folder: &Path, intent: Intent) -> Result<File, SpoolError> {
     let path = folder.join(TURN_LOCK);
     let file = open_lock(&path, intent == Intent::Announce);
     file.and_then(|file| file.lock().map(|()| file)).map_err(SpoolError::at(&path))
-}
-
-fn load(disk: &Arc<dyn Disk>) -> Result<Catalogue, Error> {
-    let mut reader = FrameReader::open(disk, CATALOGUE)?;
-    reader.read()?.ok_or_else(|| reader.damage("it is empty"))
-}
-
-fn save(disk: &dyn Disk, catalogue: &Catalogue) -> Result<(), Error> {
-    let mut writer = FrameWriter::create(disk, CATALOGUE)?;
-    writer.push(catalogue)?;
-    writer.commit().map(drop)
 }
 
 pub(super) struct Turn<'a> {

@@ -85,7 +85,7 @@ impl Content {
             from: from.clone(),
             lane: lane.to_string(),
             redelivered,
-            sent_at: humantime::format_rfc3339_millis(sent_at.into()).to_string(),
+            sent_at: sent_at.to_string(),
             headers,
             body: text.map(Into::into),
             body_base64: text.is_none().then(|| STANDARD.encode(body)),

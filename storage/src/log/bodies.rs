@@ -28,6 +28,11 @@ pub fn step(bodies: &[Location]) -> usize {
     totals.take_while(|total| *total <= 2 << 20).count().max(1).min(bodies.len())
 }
 
+/// These bodies, a [`step`] at a time.
+pub fn steps(mut bodies: &[Location]) -> impl Iterator<Item = &[Location]> {
+    std::iter::from_fn(move || bodies.split_off(..step(bodies)).filter(|some| !some.is_empty()))
+}
+
 /// Why a body cannot be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Unreadable {

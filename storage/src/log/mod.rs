@@ -18,7 +18,7 @@ use std::{
 };
 
 use bodies::{Cache, Mender};
-pub use bodies::{Unreadable, step};
+pub use bodies::{Unreadable, step, steps};
 use bytes::Bytes;
 use commit::Kind;
 use parking_lot::Mutex;

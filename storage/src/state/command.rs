@@ -274,6 +274,13 @@ pub enum Applied {
     Fed(Seq),
 }
 
+impl Applied {
+    /// Fails if the command was denied.
+    pub fn granted(self) -> Result<(), Denial> {
+        if let Self::Denied(denial) = self { Err(denial) } else { Ok(()) }
+    }
+}
+
 /// Why a batch was not kept whole.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Shortfall {

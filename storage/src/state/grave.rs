@@ -59,7 +59,7 @@ impl State {
     }
 
     /// How a message died, if it is a dead letter.
-    pub fn death_of(&self, name: &Name, seq: Seq) -> Result<Option<Death>, Error> {
+    pub(super) fn death_of(&self, name: &Name, seq: Seq) -> Result<Option<Death>, Error> {
         Ok(self.graves(name, seq..seq.saturating_add(1)).next().transpose()?.map(|grave| grave.death))
     }
 
@@ -184,8 +184,8 @@ impl State {
         Ok((cleared.count(), next..span.end))
     }
 
-    pub(super) fn clear_all(&mut self, name: &Name) -> Result<(), Error> {
-        let mut rest = 0..Seq::MAX;
+    /// As [`State::clear`], to the end of the span.
+    pub(super) fn clear_all(&mut self, name: &Name, mut rest: Range<Seq>) -> Result<(), Error> {
         while !rest.is_empty() {
             (_, rest) = self.clear(name, rest)?;
         }

@@ -70,11 +70,7 @@ impl State {
             Some((_, run)) if remains.death.reason != Reason::Damaged => note(run, remains.seqs, &mut dead),
             _ => ControlFlow::Continue(()),
         })?;
-        for mut rest in dead.iter().cloned() {
-            while !rest.is_empty() {
-                (_, rest) = self.clear(name, rest)?;
-            }
-        }
+        dead.iter().try_for_each(|seqs| self.clear_all(name, seqs.clone()))?;
         self.withdraw(name, &live, &Reason::Damaged, at).map(|_| bodies)
     }
 }

@@ -273,11 +273,7 @@ impl State {
     }
 
     fn find_first_live(&mut self, name: &Name, lane: Lane) -> Result<(), Error> {
-        let mut first = None;
-        self.visit_live(name, lane, 0, |slice| {
-            first = Some(slice.seqs.start);
-            ControlFlow::Break(())
-        })?;
+        let first = self.first_live(name, lane, 0)?.map(|slice| slice.seqs.start);
         let outbox = self.outbox_mut(name)?;
         outbox.lanes[lane as usize].live_from = first.unwrap_or(outbox.last_seq + 1);
         Ok(())

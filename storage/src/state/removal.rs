@@ -64,7 +64,7 @@ impl State {
     /// Frees an outbox's messages, and removes every row of it.
     pub(super) fn erase(&mut self, name: &Name) -> Result<(), Error> {
         self.settle(name, &(0..u64::MAX).into())?;
-        self.clear_all(name)?;
+        self.clear_all(name, 0..u64::MAX)?;
         self.wipe_reports(name)?;
         self.revoke_leases(name, &(0..u64::MAX).into())?;
         self.rows.remove_all(&Key::<Mark>::of(name))?;

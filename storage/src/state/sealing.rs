@@ -1,6 +1,6 @@
 //! Key packages in the directory, and recipients' reports beside their outboxes.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use waypost_transport::{
@@ -92,11 +92,8 @@ impl State {
 
     /// Whether all of these places were given out, and none will be delivered again.
     pub fn is_settled(&self, name: &Name, seqs: &Range<Seq>) -> Result<bool, Error> {
-        let mut settled = seqs.end <= self.outbox_row(name)?.last_seq + 1;
-        self.visit_live(name, Lane::Normal, seqs.start, |slice| {
-            settled &= slice.seqs.start >= seqs.end;
-            ControlFlow::Break(())
-        })?;
-        Ok(settled)
+        let is_given_out = seqs.end <= self.outbox_row(name)?.last_seq + 1;
+        let next = self.first_live(name, Lane::Normal, seqs.start)?;
+        Ok(is_given_out && next.is_none_or(|next| next.seqs.start >= seqs.end))
     }
 }

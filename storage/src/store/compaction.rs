@@ -8,7 +8,7 @@ use super::{Core, GroupId, keeper::Keeper, raft_log::Record};
 use crate::{
     Error,
     disk::BLOCK,
-    log::{Body, Location, Log, step},
+    log::{Body, Location, Log, steps},
 };
 
 /// Whether two lots of `live` bytes would share one segment, with its markers and padding.
@@ -21,8 +21,7 @@ fn is_sparse(live: u64, size: u64) -> bool {
 fn copy_bodies(log: &Log, mut bodies: Vec<Location>) -> Result<HashMap<Location, Location>, Error> {
     bodies.sort();
     let (record, mut copies) = (codec::encode(&Record::<()>::Copies), HashMap::new());
-    let mut rest = bodies.as_slice();
-    while let Some(step) = rest.split_off(..step(rest)).filter(|step| !step.is_empty()) {
+    for step in steps(&bodies) {
         for (old, read) in step.iter().zip(log.read_blocking(step)?) {
             match read {
                 Ok(body) => copies

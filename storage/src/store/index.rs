@@ -13,7 +13,10 @@ use crate::{
     Error,
     framed::FrameReader,
     log::Location,
-    state::{bodies_in_row, rows::failed},
+    state::{
+        Liveness, bodies_in_row,
+        rows::{Table, failed},
+    },
 };
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -138,13 +141,18 @@ impl Index {
         })
     }
 
+    /// The bodies that a group's rows refer to, added up.
+    pub(super) fn liveness(&self, id: GroupId) -> Result<Liveness, Error> {
+        let mut live = Liveness::default();
+        self.visit_bodies(id, |_, bodies| bodies.into_iter().for_each(|body| live.add(body))).map(|()| live)
+    }
+
     /// Shows `visit` each row that refers to bodies, with those bodies.
     pub(super) fn visit_bodies(
         &self,
         id: GroupId,
-        mut visit: impl FnMut(&[u8], Vec<crate::log::Location>),
+        mut visit: impl FnMut(&[u8], Vec<Location>),
     ) -> Result<(), Error> {
-        use crate::state::{bodies_in_row, rows::Table};
         for row in self.tree(id).range([Table::Outboxes as u8]..[Table::Pages as u8 + 1]) {
             let (key, value) = row.map_err(failed)?;
             visit(&key, bodies_in_row(&key, &value)?);

@@ -16,7 +16,7 @@ use waypost_transport::{cluster::NodeId, ending::Hangup, outlet::Outlet};
 use super::{Core, GroupId, Store, Track, index, network::Call};
 use crate::{
     Error,
-    log::{Location, Shape, step},
+    log::{Location, Shape, steps},
 };
 
 /// How long a read waits for a node that is down and may have the only sound copy.
@@ -177,8 +177,7 @@ impl Store {
             let (mut rows, bodies) = chunk.await?;
             let Some((last, _)) = rows.pop() else { return Ok(()) };
             after = Some(last);
-            let mut rest = bodies.as_slice();
-            while let Some(some) = rest.split_off(..step(rest)).filter(|some| !some.is_empty()) {
+            for some in steps(&bodies) {
                 self.core.log.read(some.to_vec()).await?;
                 let bytes: f64 = some.iter().map(|body| f64::from(body.len)).sum();
                 sleep(Duration::from_secs_f64(bytes / SCRUB_BYTES_PER_SECOND)).await;

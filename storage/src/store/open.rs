@@ -18,7 +18,7 @@ use crate::{
     disk::Disk,
     framed::{FrameReader, UNFINISHED},
     log::{Position, Recovered, Replayed, Report},
-    state::{Liveness, State, rows::Rows},
+    state::{State, rows::Rows},
 };
 
 impl Core {
@@ -51,8 +51,7 @@ impl Core {
 
         let mut replicas = Vec::new();
         for ((id, reached), entries) in GroupId::all().zip(reached).zip(logs) {
-            let mut live = Liveness::default();
-            index.visit_bodies(id, |_, bodies| bodies.into_iter().for_each(|body| live.add(body)))?;
+            let live = index.liveness(id)?;
             if let Some(missing) = live.by_segment.keys().find(|segment| !recovered.has(**segment)) {
                 return Err(disk
                     .damage(&missing.to_string(), 0, "the file is missing, and held stored messages")

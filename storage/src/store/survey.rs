@@ -22,9 +22,9 @@ use crate::{
     Damage, Error,
     disk::Disk,
     framed::FrameReader,
-    log::{Location, Progress, Remnants, step},
+    log::{Location, Progress, Remnants, steps},
     state::{
-        Command, Liveness, Loss, OutboxCommand, Proposal, State, bodies_in_row,
+        Command, Loss, OutboxCommand, Proposal, State, bodies_in_row,
         rows::{Rows, Table, name_in},
     },
 };
@@ -109,8 +109,7 @@ impl Survey {
 
     /// Entries past a hole are not applied: the places that they name would mean other messages.
     fn apply(&mut self, disk: &dyn Disk, id: GroupId, entries: &Entries) -> Result<State, Error> {
-        let mut live = Liveness::default();
-        self.index.visit_bodies(id, |_, bodies| bodies.into_iter().for_each(|body| live.add(body)))?;
+        let live = self.index.liveness(id)?;
         let (mut state, hole) = (State::new(Rows::new(self.index.tree(id).clone()), live)?, entries.hole());
         if let Some((index, after)) = hole.filter(|_| !self.log.has_gap) {
             let problem = format!("entry {index} of {id} is missing before it");
@@ -188,8 +187,7 @@ impl Survey {
             while let (rows, bodies) = index::chunk(self.index.tree(id), after.as_ref())?
                 && let Some((last, _)) = rows.last()
             {
-                let mut rest = bodies.as_slice();
-                while let Some(some) = rest.split_off(..step(rest)).filter(|some| !some.is_empty()) {
+                for some in steps(&bodies) {
                     let read =
                         |body: &Location| Ok(self.log.body(*body)?.unwrap_or_else(|| body.shape().blank()));
                     let payload = some.iter().map(read).collect::<Result<Vec<Bytes>, Error>>()?.concat();

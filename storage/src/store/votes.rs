@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Error,
     disk::Disk,
-    framed::{FrameReader, FrameWriter},
+    framed::{self, FrameReader},
 };
 
 pub(super) const FILE: &str = "votes";
@@ -63,9 +63,7 @@ impl Votes {
         }
         let mut votes = self.saved.lock().clone();
         votes.extend(&changed);
-        let mut file = FrameWriter::create(disk, FILE)?;
-        file.push(&votes)?;
-        file.commit()?;
+        framed::save(disk, FILE, &votes)?;
         *self.saved.lock() = votes;
         self.changed.lock().retain(|id, _| !changed.contains_key(id));
         Ok(())

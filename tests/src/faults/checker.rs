@@ -1,4 +1,4 @@
-//! Checks a history whose recipients have emptied their outboxes against the promises P1 to P4.
+//! Checks a history whose recipients have emptied their outboxes against docs/guarantees.md.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,19 +9,19 @@ use super::{Entry, Message};
 /// A broken promise.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Violation {
-    /// P1: it was stored and never delivered.
+    /// It was stored and never delivered.
     Lost(Message),
-    /// P2: it was delivered, though it was never sent or each attempt was refused.
+    /// It was delivered, though it was never sent or each attempt was refused.
     NeverStored(Message),
-    /// P3: it has two ids, so two copies were stored.
+    /// It has two ids, so two copies were stored.
     StoredTwice(Message),
-    /// P3: it has the id of another message.
+    /// It has the id of another message.
     IdReused(Message),
-    /// P3: it came again, to the same receiver or without its mark.
+    /// It came again, to the same receiver or without its mark.
     Repeated(Message),
-    /// P3: it came again after its acknowledgement was confirmed.
+    /// It came again after its acknowledgement was confirmed.
     CameBack(Message),
-    /// P4: it came after a later one from its sender.
+    /// It came after a later one from its sender.
     Reordered(Message),
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Backlog, Fact};
-use crate::peer::{UnknownWord, words};
+use crate::words::words;
 
 words! {
     /// What keeps messages from an address, or from leaving it.

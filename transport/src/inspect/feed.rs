@@ -2,11 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Lane, MessageId, Name, Seq, Timestamp,
-    message::Headers,
-    peer::{UnknownWord, words},
-};
+use crate::{Lane, MessageId, Name, Seq, Timestamp, message::Headers, words::words};
 
 /// A place in one node's feed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,10 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Failure;
-use crate::{
-    Load, Name, Timestamp,
-    peer::{Flow, UnknownWord, words},
-};
+use crate::{Load, Name, Timestamp, peer::Flow, words::words};
 
 words! {
     /// Which outboxes come first.

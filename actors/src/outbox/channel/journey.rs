@@ -9,12 +9,16 @@ use waypost_storage::{
     state::{Piece, Slice},
     store::GroupId,
 };
-use waypost_transport::{Load, Name, Seq, budget::Budget, message::prefix_or_first};
+use waypost_transport::{
+    Load, Name, Seq,
+    budget::Budget,
+    message::{length_of, prefix_or_first},
+};
 
 use super::cursors::Track;
 use crate::{
     errand::Unavailable,
-    fanout::{Order, Party, length_of},
+    fanout::{Order, Party},
     outbox::{Lack, Progress},
     site::Site,
 };

@@ -9,10 +9,7 @@ mod requests;
 mod revival;
 mod route;
 
-use std::{
-    ops::ControlFlow,
-    task::{Context, Poll},
-};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
@@ -160,14 +157,8 @@ impl Forwarder {
         if is_disk_full || self.routes.iter().any(Route::is_missing) {
             return Ok(());
         }
-        let mut oldest = None;
-        desk.read(|state, name| {
-            state.visit_live(name, Lane::Normal, self.released, |slice| {
-                oldest = Some(slice.seqs.start);
-                ControlFlow::Break(())
-            })
-        })?;
-        let Some(oldest) = oldest else { return Ok(()) };
+        let first = desk.read(|state, name| state.first_live(name, Lane::Normal, self.released))?;
+        let Some(oldest) = first.map(|slice| slice.seqs.start) else { return Ok(()) };
         let most = oldest + outbox.load[Lane::Normal as usize].count.div_ceil(SHED_PARTS);
         let below = self.routes.iter().filter_map(|route| route.cursors.lowest_moving()).fold(most, Seq::min);
         if below > oldest {

@@ -14,7 +14,7 @@ use waypost_transport::{
 use super::Forwarder;
 use crate::{
     line::Line,
-    outbox::{Outbox, call::Call, desk::Desk, served::Served},
+    outbox::{desk::Desk, served::Served},
     rights::Rights,
 };
 
@@ -39,27 +39,17 @@ pub(in crate::outbox) fn is_member(desk: &Desk, peer: &Name) -> Result<bool, Err
     membership.map_or(Ok(false), |membership| Ok(!has_lapsed(desk, peer, membership)?))
 }
 
-impl Outbox {
-    pub(in crate::outbox) fn call_channel(
-        &mut self,
-        call: Call,
-        request: ChannelRequest,
-    ) -> Result<(), Error> {
-        let served = match &mut self.forwarder {
-            Some(forwarder) => forwarder.serve(&mut self.desk, &call.caller.line, request)?,
-            None => Served::Deny(Denial::NotAChannel(self.desk.name.clone())),
-        };
-        served.conclude(&mut self.desk, call);
-        Ok(())
-    }
-}
-
 impl Forwarder {
-    fn serve(&mut self, desk: &mut Desk, line: &Line, request: ChannelRequest) -> Result<Served, Error> {
+    pub(in crate::outbox) fn serve(
+        &mut self,
+        desk: &mut Desk,
+        line: &Line,
+        request: ChannelRequest,
+    ) -> Result<Served, Error> {
         let (rights, joined) = (line.rights(), is_member(desk, &line.name)?);
         let may_see = joined || rights.may_read(&desk.name) || rights.may_inspect();
         let is_own = |names: &[Name]| names == std::slice::from_ref(&line.name);
-        let propose = |command| Served::Propose(OutboxCommand::Channel(command));
+        let propose = |command| Served::Change(OutboxCommand::Channel(command));
         Ok(match request {
             ChannelRequest::Info if may_see => {
                 let backlog = self.enrol(desk)?.load[Lane::Normal as usize];

@@ -4,7 +4,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use waypost_storage::store::Group;
-use waypost_transport::{Load, budget::Budget};
+use waypost_transport::budget::Permit;
 
 use crate::{mailbox::Fault, outbox::ToOutbox, site::Site};
 
@@ -13,8 +13,6 @@ use crate::{mailbox::Fault, outbox::ToOutbox, site::Site};
 const PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) async fn revive(site: Arc<Site>, shard: Group) -> Result<Infallible, Fault> {
-    // Each channel gets one letter a round.
-    let letters = Budget::new(Load::UNLIMITED);
     loop {
         let abandoned = site.abandoned.notified();
         let mut idle = shard.read(|state| state.channels_with_backlog())?;
@@ -23,8 +21,9 @@ pub(crate) async fn revive(site: Arc<Site>, shard: Group) -> Result<Infallible, 
             abandoned.await;
         }
         tokio::time::sleep(PAUSE).await;
+        // Each channel gets one letter a round.
         for name in &idle {
-            site.tell_outbox(name, letters.take(Load::one(0)).await, || ToOutbox::Resume)?;
+            site.tell_outbox(name, Permit::unmetered(), || ToOutbox::Resume)?;
         }
     }
 }

@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use waypost_storage::{
-    Error,
-    state::{Applied, DirectoryCommand},
-};
+use waypost_storage::{Error, state::DirectoryCommand};
 use waypost_transport::{
     Kind, Name,
-    call::{Denial, PAGE, Response},
+    call::{Denial, Response},
     queue::QueueChange,
 };
 
@@ -17,10 +14,8 @@ use crate::{directory, line::Line, removal, site::Site};
 
 /// The next page of the queues that `line` may see.
 pub(crate) fn list(site: &Site, line: &Line, after: Option<Name>) -> Result<Response, Error> {
-    let page = site.directory().read(|state| state.records(Kind::Queue, after.as_ref(), PAGE))?;
-    let (next, rights) = (page.get(PAGE - 1).map(|(name, _)| name.clone()), line.rights());
-    let seen = page.into_iter().filter(|(name, record)| may_see(&rights, name, record));
-    Ok(Response::Outboxes(seen.map(|(name, _)| name).collect(), next))
+    let rights = line.rights();
+    directory::list(site, Kind::Queue, after, |name, record| may_see(&rights, name, record))
 }
 
 pub(crate) async fn change(
@@ -40,6 +35,5 @@ pub(crate) async fn change(
     if creates && let Err(denial) = removal::finish(site, std::slice::from_ref(&name)).await? {
         return Ok(Err(denial));
     }
-    let applied = directory::propose(site, DirectoryCommand::Queue { name, edit, creates }).await?;
-    Ok(if let Applied::Denied(denial) = applied { Err(denial) } else { Ok(Response::Done) })
+    directory::enact(site, DirectoryCommand::Queue { name, edit, creates }).await
 }

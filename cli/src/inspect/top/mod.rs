@@ -16,7 +16,7 @@ use tokio::{sync::mpsc, time::sleep};
 use waypost_client::{Client, Name, inspect::Order};
 
 use super::{actor, overview::Overview, values::backlog_text, why};
-use crate::{context::Context, peer::table, signals::Signals};
+use crate::{context::Context, layout::table, signals::Signals};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

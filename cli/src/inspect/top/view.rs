@@ -14,7 +14,10 @@ use waypost_client::{
 };
 
 use super::screen::{GRAPHS, Screen};
-use crate::inspect::values::{age, backlog_text, counted};
+use crate::{
+    inspect::values::{age, backlog_text},
+    layout::counted,
+};
 
 pub(super) const HEADS: [&str; 7] = ["OUTBOX", "BACKLOG", "SIZE", "AGE", "UNACKED", "IN/s", "OUT/s"];
 /// The least that is left for names.
