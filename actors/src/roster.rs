@@ -12,7 +12,7 @@ use waypost_transport::{
 
 use crate::line::{Allowance, Line};
 
-/// Kept for every peer that has connected since the node started.
+/// Kept for every peer that has connected since the node started, until it is removed.
 #[derive(Default)]
 struct Presence {
     lines: HashMap<Incarnation, Arc<Line>>,
@@ -45,7 +45,7 @@ impl Roster {
     }
 
     pub(crate) fn leave(&self, line: &Arc<Line>, now: Timestamp) {
-        if let Some(presence) = self.0.lock().get_mut(&line.name) {
+        self.amend(&line.name, |presence| {
             // Otherwise it may have been removed, and the name may be another's by now.
             if !matches!(line.ending.get(), Some(Hangup::Local(Ending::Denied, _))) {
                 presence.left = Some(now);
@@ -53,12 +53,20 @@ impl Roster {
             if presence.lines.get(&line.incarnation).is_some_and(|listed| Arc::ptr_eq(listed, line)) {
                 presence.lines.remove(&line.incarnation);
             }
-        }
+        });
     }
 
     pub(crate) fn forget(&self, name: &Name) {
-        if let Some(presence) = self.0.lock().get_mut(name) {
-            (presence.left, presence.allowance) = (None, None);
+        self.amend(name, |presence| (presence.left, presence.allowance) = (None, None));
+    }
+
+    /// Changes a peer's entry, and drops it if nothing is left of it.
+    fn amend(&self, name: &Name, change: impl FnOnce(&mut Presence)) {
+        let mut roster = self.0.lock();
+        let Some(presence) = roster.get_mut(name) else { return };
+        change(presence);
+        if presence.lines.is_empty() && presence.allowance.is_none() && presence.left.is_none() {
+            roster.remove(name);
         }
     }
 
@@ -75,5 +83,24 @@ impl Roster {
     /// Whether a peer is connected, and when it last left.
     pub(crate) fn presence(&self, name: &Name) -> (bool, Option<Timestamp>) {
         self.0.lock().get(name).map_or((false, None), |presence| (!presence.lines.is_empty(), presence.left))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use waypost_transport::Load;
+
+    use super::*;
+
+    #[test]
+    fn a_removed_peer_leaves_no_entry() {
+        let (roster, pool) = (Roster::default(), Budget::new(Load::UNLIMITED));
+        let [stays, goes] = ["stays", "goes"].map(|name| Name::peer(name).unwrap());
+        let kept = roster.allowance(&stays, &pool);
+        roster.allowance(&goes, &pool);
+
+        roster.forget(&goes);
+        assert_eq!(roster.0.lock().keys().collect::<Vec<_>>(), [&stays]);
+        assert!(Arc::ptr_eq(&kept, &roster.allowance(&stays, &pool)));
     }
 }

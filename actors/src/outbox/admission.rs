@@ -182,10 +182,37 @@ impl Admission {
 
     /// Counts `load` against the outbox, the sender and the node until the permits drop.
     pub(super) fn charge(&mut self, desk: &Desk, line: &Line, lane: Lane, load: Load) -> [Option<Permit>; 2] {
-        let mut budget = &self.proposed[lane as usize];
-        if lane == Lane::Normal {
-            budget = self.by_sender.entry(line.name.clone()).or_insert_with(|| budget.share(Load::UNLIMITED));
-        }
+        let budget = match lane {
+            Lane::Normal => self.share_of(&line.name),
+            Lane::Control => &self.proposed[lane as usize],
+        };
         [budget, &desk.site.grounds.pools.proposed].map(|budget| budget.try_take(load))
+    }
+
+    fn share_of(&mut self, sender: &Name) -> &Budget {
+        // An outbox with a receiver never stops, and would remember every name that ever sent to it.
+        if self.by_sender.len() == self.by_sender.capacity() && !self.by_sender.contains_key(sender) {
+            self.by_sender.retain(|_, share| share.used() != Load::ZERO);
+            self.by_sender.reserve(self.by_sender.len());
+        }
+        let lane = &self.proposed[Lane::Normal as usize];
+        self.by_sender.entry(sender.clone()).or_insert_with(|| lane.share(Load::UNLIMITED))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn senders_with_nothing_under_way_are_forgotten() {
+        let (mut admission, slow) = (Admission::default(), Name::peer("slow").unwrap());
+        let _under_way = admission.share_of(&slow).try_take(Load::one(7));
+        for number in 0..10_000 {
+            let sender = Name::peer(&format!("sender-{number}")).unwrap();
+            drop(admission.share_of(&sender).try_take(Load::one(1)));
+        }
+        assert!(admission.by_sender.len() < 100, "{} are remembered", admission.by_sender.len());
+        assert_eq!(admission.share_of(&slow).used(), Load::one(7));
     }
 }
