@@ -24,6 +24,8 @@ use crate::{
 };
 
 const HOME: &str = "home";
+/// A node makes a checkpoint within two seconds of a change.
+const QUIET: Duration = Duration::from_secs(3);
 
 pub(crate) struct Node {
     pub(crate) server: Server,
@@ -134,6 +136,20 @@ impl Node {
             sleep(Duration::from_millis(250)).await;
         }
         Ok(())
+    }
+
+    /// Waits until it has done its upkeep, and has stopped giving memory and disk back.
+    pub(crate) async fn await_quiet(&self) -> Result<()> {
+        let (process, start) = (self.server.process()?, Instant::now());
+        loop {
+            let (cpu, memory, disk) = (process.cpu()?, process.memory()?, self.disk_use());
+            sleep(QUIET).await;
+            let has_shrunk = process.memory()? + ByteSize::mib(1) < memory || self.disk_use() < disk;
+            if !has_shrunk && process.cpu()? - cpu < QUIET / 20 {
+                return Ok(());
+            }
+            ensure!(start.elapsed() < PATIENCE, "the node does not come to rest");
+        }
     }
 
     /// A file that goes while it is being counted takes no space.

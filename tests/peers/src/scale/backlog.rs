@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
-use tokio::time::sleep;
 use waypost::bench::Length;
 use waypost_client::{Load, PeerEdit, Profile};
 
@@ -14,9 +13,6 @@ use crate::{
     table::{self, mib, time},
     traffic::{self, Shape},
 };
-
-/// Space comes back with a checkpoint, which a node makes within two seconds of a change.
-const SETTLED_AFTER: Duration = Duration::from_secs(3);
 
 pub(crate) struct Cycle {
     pub(crate) load: Load,
@@ -55,11 +51,7 @@ pub(super) async fn table(rig: &Rig, sizes: &[ByteSize], message: ByteSize) -> R
     for size in sizes {
         let shape = Shape::Plain(message.0 as usize);
         let (node, cycle) = cycle(rig, shape, size.0.div_ceil(shape.size(0) as u64)).await?;
-        let mut before = ByteSize(u64::MAX);
-        while node.disk_use() < before {
-            before = node.disk_use();
-            sleep(SETTLED_AFTER).await;
-        }
+        node.await_quiet().await?;
         table::row(&[
             format!("{} in {shape}", size.display().si()),
             time(cycle.stored_in),

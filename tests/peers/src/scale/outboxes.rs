@@ -6,7 +6,6 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use tokio::time::sleep;
 
 use super::each;
 use crate::{
@@ -16,8 +15,6 @@ use crate::{
     traffic,
 };
 
-/// The allocator gives freed pages back a little later.
-const RELEASE: Duration = Duration::from_secs(3);
 const INSPECTIONS: [&str; 5] = ["status", "tree", "top --count 1", "top --count 1 --sort rate", "why peer-0"];
 
 pub(super) async fn table(rig: &Rig, counts: &[NonZeroUsize]) -> Result<()> {
@@ -41,7 +38,7 @@ async fn row(rig: &Rig, count: usize) -> Result<Vec<String>> {
     traffic::greet(&node.admin, &names).await?;
     let stored = start.elapsed();
     node.await_metric("actors", actors).await?;
-    sleep(RELEASE).await;
+    node.await_quiet().await?;
     let (peak, idle, mut slowest) = (process.peak_memory()?, process.memory()?, (Duration::ZERO, ""));
     for words in INSPECTIONS {
         slowest = slowest.max((node.time(words).await?, words));
