@@ -11,7 +11,7 @@ use crate::site::Site;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum TokenError {
     /// It is not one of this relay's, or no longer.
-    #[error("the token is unknown or was revoked")]
+    #[error("the token is cut short, unknown or revoked")]
     Invalid,
     /// The node cannot tell at the moment.
     #[error("the node's directory is out of reach, or out of date")]

@@ -149,7 +149,7 @@ pub(crate) async fn run(
 }
 
 /// `None` from a node that was asked as a group's leader, is not, and has done nothing.
-type Answer = Option<Result<Finding, Unavailable>>;
+pub(crate) type Answer = Option<Result<Finding, Unavailable>>;
 
 fn widen(channel: &mut Channel) {
     channel.inlet.set_limits(Budget::new(Load::UNLIMITED), LARGEST_PAYLOAD);

@@ -34,6 +34,8 @@ mod bearer;
 mod census;
 mod channels;
 mod cluster;
+#[cfg(feature = "testing")]
+pub mod decoders;
 mod directory;
 mod errand;
 mod expiry;

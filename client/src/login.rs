@@ -35,7 +35,9 @@ pub async fn login(home: impl AsRef<Path>, invite: &Invite, options: &Options) -
     create_private_dir(home).map_err(unusable)?;
     let lock = std::fs::File::open(home).map_err(unusable)?;
     if home.join(Credentials::FILE).exists() || lock.try_lock().is_err() {
-        return Err(Error::Home(format!("{} already holds credentials: name another home", home.display())));
+        let advice =
+            format!("name another home or, to log the same peer in anew, remove its {}", Credentials::FILE);
+        return Err(Error::Home(format!("{} already holds credentials: {advice}", home.display())));
     }
     let unfinished = match load_private(&home.join(UNFINISHED)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {

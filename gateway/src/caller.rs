@@ -18,6 +18,7 @@ use waypost_transport::{Load, budget::Permit};
 
 use crate::{
     gateway::Shared,
+    json,
     problem::Problem,
     sessions::{Session, Visit},
 };
@@ -114,12 +115,9 @@ impl Caller {
             }
             bytes.extend_from_slice(&chunk);
         }
-        if has_too_many_values(&bytes) {
-            return Err(Problem::refused(
-                Refusal::TooLarge,
-                format!("a request has {MAX_VALUES} values at most"),
-            ));
-        }
+        let json =
+            json::screen(&bytes).map_err(|excess| Problem::refused(Refusal::TooLarge, excess.to_string()))?;
+        bytes.drain(..bytes.len() - json.len());
         let used = permit.split(Load::one(bytes.len()));
         Ok(Charged(bytes, used))
     }
@@ -131,35 +129,9 @@ impl Caller {
     }
 }
 
-/// A parsed value takes tens of bytes, however short its text, and only the text is charged.
-const MAX_VALUES: usize = 250_000;
-
-fn has_too_many_values(json: &[u8]) -> bool {
-    let (mut in_string, mut is_escaped) = (false, false);
-    let opens_a_value = |byte: &&u8| {
-        let was_escaped = std::mem::take(&mut is_escaped);
-        in_string ^= **byte == b'"' && !was_escaped;
-        is_escaped = **byte == b'\\' && !was_escaped;
-        !in_string && b",[{".contains(byte)
-    };
-    json.len() > MAX_VALUES && json.iter().filter(opens_a_value).nth(MAX_VALUES).is_some()
-}
-
 /// A JSON response that keeps its memory until it is written.
 pub(crate) fn respond(value: &impl Serialize, memory: Permit) -> Response {
     let json = serde_json::to_vec(value).expect("it is all text and numbers");
     let headers = [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")];
     (headers, Bytes::from_owner(Charged(json, memory))).into_response()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn values_are_counted_outside_strings_only() {
-        let zeros = "0,".repeat(MAX_VALUES);
-        assert!(!has_too_many_values(format!(r#"["\"{zeros}"]"#).as_bytes()));
-        assert!(has_too_many_values(format!(r#"["\\",{zeros}0]"#).as_bytes()));
-    }
 }

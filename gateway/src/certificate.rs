@@ -56,18 +56,18 @@ impl CertificateFiles {
 
     fn read(&self) -> Result<Loaded, CertificateError> {
         let fault = |path: &Path, why: &dyn std::fmt::Display| CertificateError(path.into(), why.to_string());
+        let pem = |path: &Path| waypost_transport::text::read_file(path).map_err(|error| fault(path, &error));
         let chain =
-            CertificateDer::pem_file_iter(&self.chain).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+            CertificateDer::pem_slice_iter(pem(&self.chain)?.as_bytes()).collect::<Result<Vec<_>, _>>();
         let chain = chain.map_err(|error| fault(&self.chain, &error))?;
         let leaf = chain.first().and_then(|leaf| x509_parser::parse_x509_certificate(leaf).ok());
         let (_, leaf) = leaf.ok_or_else(|| fault(&self.chain, &"it holds no certificate"))?;
         let not_after = leaf.validity().not_after.timestamp();
         let expires = SystemTime::UNIX_EPOCH + Duration::from_secs(not_after.try_into().unwrap_or(0));
 
-        let pem = fs::read(&self.key).map_err(|error| fault(&self.key, &error))?;
         // The parser's own errors may quote the key.
-        let key =
-            PrivateKeyDer::from_pem_slice(&pem).map_err(|_| fault(&self.key, &"it holds no private key"))?;
+        let key = PrivateKeyDer::from_pem_slice(pem(&self.key)?.as_bytes())
+            .map_err(|_| fault(&self.key, &"it holds no private key"))?;
         let key = CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider())
             .map_err(|error| fault(&self.key, &format!("it is not this certificate's key ({error})")))?;
         Ok(Loaded { key: Arc::new(key), expires })

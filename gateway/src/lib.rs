@@ -28,6 +28,7 @@ mod cursor;
 mod gateway;
 mod guard;
 mod hold;
+mod json;
 mod mcp;
 mod order;
 mod problem;

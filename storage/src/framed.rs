@@ -16,6 +16,8 @@ use crate::{
 /// Ends the name of a file that is still being written, or was when the power went.
 pub const UNFINISHED: &str = ".part";
 const PREFIX: usize = 8;
+/// The most bytes in the first frame, so that a file of another kind is refused at a glance.
+const LONGEST_FORMAT: usize = 5;
 const FLUSH_AT: usize = 1 << 20;
 
 /// Writes a file under a temporary name.
@@ -92,7 +94,7 @@ impl FrameReader {
         let file = disk.at(name, || disk.open(name, Access::Read))?;
         let size = disk.at(name, || file.size())?;
         let mut reader = Self { disk: disk.clone(), name: name.into(), file, offset: 0, size };
-        match reader.read::<u32>()? {
+        match reader.read_up_to::<u32>(LONGEST_FORMAT)? {
             Some(FORMAT) => Ok(reader),
             Some(newer) if newer > FORMAT => Err(Error::NewerFormat(disk.path(name), newer)),
             _ => Err(reader.damage("it names no format")),
@@ -111,9 +113,16 @@ impl FrameReader {
 
     /// The next frame, or `None` at the end.
     pub fn read<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Error> {
+        self.read_up_to(codec::STORED_LIMIT)
+    }
+
+    fn read_up_to<T: DeserializeOwned>(&mut self, most: usize) -> Result<Option<T>, Error> {
         let prefix = self.bytes(self.offset, PREFIX)?;
         let [len, checksum] =
             [0, 4].map(|at| u32::from_le_bytes(*prefix[at..].first_chunk().expect("eight bytes")));
+        if len as usize > most {
+            return Err(self.damage(format!("a frame claims {len} bytes, which none has")));
+        }
         let bytes = self.bytes(self.offset + PREFIX as u64, len as usize)?;
         let end = self.offset + (PREFIX + bytes.len()) as u64;
         if crc32fast::hash(&bytes) != checksum || (len == 0) != (end == self.size) {

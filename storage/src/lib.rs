@@ -5,6 +5,7 @@
 //! rebuilt from checkpoints at every start.
 
 pub mod admission;
+mod bounds;
 pub mod disk;
 mod error;
 pub mod framed;

@@ -6,6 +6,7 @@ mod crowd;
 mod errands;
 pub mod faults;
 mod freezer;
+pub mod fuzz;
 mod lent_socket;
 mod machine;
 mod oracle;

@@ -6,7 +6,8 @@ use serde::{Serialize, de::DeserializeOwned};
 /// bincode allocates a claimed length before reading it, so every decode has a limit. The limit
 /// counts integers at their decoded size, up to eight times what they take on the wire.
 const PEER_LIMIT: usize = 8 * crate::frame::MAX_HEAD;
-const STORED_LIMIT: usize = 256 << 20;
+/// The largest stored value: the largest message, with an entry's worth beside it.
+pub const STORED_LIMIT: usize = 320 << 20;
 
 /// Bytes that are not the value they should be.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -46,6 +47,12 @@ fn decode_all<T: DeserializeOwned>(bytes: &[u8], config: impl Config) -> Result<
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stored_value_has_room_for_the_largest_message() {
+        let claim = encode(&crate::message::SizeLimit::CEILING.record());
+        assert!(decode_stored::<String>(&claim).unwrap_err().0.starts_with("UnexpectedEnd"));
+    }
 
     #[test]
     fn trailing_bytes_and_huge_claims_are_refused() {

@@ -15,8 +15,8 @@ const CHECK_LEN: usize = 4;
 
 /// Where the relay is, how to recognise it, and the secret that it knows the peer by.
 ///
-/// It displays as one word. Parsing ignores white space and a byte-order mark anywhere, so an
-/// invite survives being wrapped by a mail program.
+/// It displays as one word. Parsing skips what comes before it, and whatever cannot be part of it, so an
+/// invite survives being wrapped and quoted by a mail program. Its checksum makes that safe.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Invite {
     /// The relay's addresses.
@@ -37,7 +37,7 @@ pub enum InvalidInvite {
     #[error("that is several invites: give one")]
     Several,
     /// Its checksum fails.
-    #[error("the invite is cut short or mistyped: copy it again, whole")]
+    #[error("the invite is cut short, mistyped or followed by other words: copy it again, whole and alone")]
     Damaged,
 }
 
@@ -53,12 +53,13 @@ impl FromStr for Invite {
     type Err = InvalidInvite;
 
     fn from_str(text: &str) -> Result<Self, InvalidInvite> {
-        let word = text.replace(|c: char| c.is_whitespace() || c == '\u{feff}', "");
-        let encoded = word.strip_prefix(TAG).ok_or(InvalidInvite::NotAnInvite)?;
+        let word = text.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "");
+        let (_, encoded) = word.split_once(TAG).ok_or(InvalidInvite::NotAnInvite)?;
         if encoded.contains(TAG) {
             return Err(InvalidInvite::Several);
         }
-        let bytes = URL_SAFE_NO_PAD.decode(encoded).map_err(|_| InvalidInvite::Damaged)?;
+        let bytes =
+            URL_SAFE_NO_PAD.decode(encoded.trim_end_matches('.')).map_err(|_| InvalidInvite::Damaged)?;
         let (body, check) = bytes.split_last_chunk::<CHECK_LEN>().ok_or(InvalidInvite::Damaged)?;
         if !Fingerprint::of(body).0.starts_with(check) {
             return Err(InvalidInvite::Damaged);
@@ -79,6 +80,14 @@ mod tests {
             secret: Secret::random(),
         };
         let text = invite.to_string();
+        let (start, end) = text.split_at(40);
+        for pasted in [
+            format!("\u{201c}{text}\u{201d}."),
+            format!("> waypost login '{start}\\\n> \u{200b}{end}'"),
+            format!("{{\"invite\":\"{text}\"}}"),
+        ] {
+            assert_eq!(pasted.parse().as_ref(), Ok(&invite), "{pasted}");
+        }
         assert_eq!(format!("\u{feff} {}\r\n  {}\r\n", &text[..40], &text[40..]).parse(), Ok(invite));
         assert!(
             (TAG.len()..text.len()).all(|cut| text[..cut].parse::<Invite>() == Err(InvalidInvite::Damaged))

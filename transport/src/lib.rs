@@ -34,6 +34,7 @@ pub mod sealing;
 pub mod secret;
 pub mod seqs;
 pub mod stall;
+pub mod text;
 pub mod timestamp;
 pub mod timing;
 pub mod tls;

@@ -72,7 +72,7 @@ pub fn save_private(dir: &Path, name: &str, value: &impl Serialize) -> io::Resul
 
 /// Reads what [`save_private`] wrote. An error never quotes the file.
 pub fn load_private<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
-    let text = std::fs::read_to_string(path)?;
+    let text = crate::text::read_file(path)?;
     toml::from_str(&text).map_err(|error| {
         let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
         io::Error::new(io::ErrorKind::InvalidData, format!("it is damaged at line {line}"))

@@ -10,6 +10,8 @@ use crate::{Name, codec, secret::Secret};
 const TAG: &str = "wpt1.";
 
 /// Displays as `wpt1.NAME.SECRET`. A relay stores only the secret's fingerprint.
+///
+/// Parsing skips white space, quotes and a byte-order mark around it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
     /// The peer that it claims to be for.
@@ -34,7 +36,8 @@ impl FromStr for Token {
 
     fn from_str(text: &str) -> Result<Self, InvalidToken> {
         let parse = || {
-            let (name, secret) = text.trim().strip_prefix(TAG)?.rsplit_once('.')?;
+            let word = text.trim_matches(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
+            let (name, secret) = word.strip_prefix(TAG)?.rsplit_once('.')?;
             let secret = codec::decode(&URL_SAFE_NO_PAD.decode(secret).ok()?).ok()?;
             Some(Self { name: name.parse().ok()?, secret })
         };

@@ -14,7 +14,7 @@ use super::Reign;
 use crate::site::Site;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Pulse {
+pub(crate) struct Pulse {
     /// The groups that it serves.
     pub(super) leads: BTreeMap<GroupId, Lead>,
     /// The groups whose leaders it can reach.

@@ -11,6 +11,7 @@ mod summary;
 mod tap;
 mod trace;
 mod tree;
+mod veil;
 mod vitals;
 mod why;
 
@@ -106,6 +107,7 @@ impl Inquiries {
             let answered = async {
                 authorise(&line, &inquiry)?;
                 let insight = answer(&site, &line, inquiry.clone()).await?;
+                let insight = if line.rights().is_operator() { insight } else { veil::veil(insight) };
                 // It may have been parked while its right was taken away.
                 authorise(&line, &inquiry).map(|()| Response::Insight(insight))
             };

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use waypost_transport::{
-    Load, Name, Refusal, Timestamp,
+    Lane, Load, Name, Refusal, Timestamp,
     ending::Hangup,
     frame::{Answer, Rest},
     inspect::{Bookmark, EventKind, Instalment, RelayEvent},
@@ -58,6 +58,9 @@ pub(crate) struct Rebuff {
     pub(super) to: Name,
     pub(super) reason: Refusal,
     pub(super) at: Timestamp,
+    /// Only the node that refused knows it.
+    #[serde(skip)]
+    pub(super) lane: Option<Lane>,
 }
 
 pub(crate) struct Observer {
@@ -68,7 +71,7 @@ pub(crate) struct Observer {
     pub(crate) site: Mutex<Weak<Site>>,
     events: Feed<RelayEvent>,
     /// By sender and recipient.
-    rebuffs: Mutex<LruCache<(Name, Name), (Refusal, Timestamp)>>,
+    rebuffs: Mutex<LruCache<(Name, Name), Rebuff>>,
     /// Spares stored batches that lock.
     any_rebuffs: AtomicBool,
 }
@@ -111,10 +114,15 @@ impl Observer {
 
     /// A sender is refused, or still waits for room. Only a change of reason is an event.
     pub(crate) fn holds_back(&self, from: &Name, to: &Name, reason: Refusal) {
-        let (mut rebuffs, now) = (self.rebuffs.lock(), Timestamp::now());
+        self.remember(from, to, None, reason);
+    }
+
+    fn remember(&self, from: &Name, to: &Name, lane: Option<Lane>, reason: Refusal) {
+        let (mut rebuffs, at) = (self.rebuffs.lock(), Timestamp::now());
         self.any_rebuffs.store(true, Relaxed);
-        let before = rebuffs.insert((from.clone(), to.clone()), (reason, now));
-        if before.is_none_or(|(earlier, at)| earlier != reason || now.since(at) >= REBUFF_MEMORY) {
+        let rebuff = Rebuff { from: from.clone(), to: to.clone(), reason, at, lane };
+        let before = rebuffs.insert((from.clone(), to.clone()), rebuff);
+        if before.is_none_or(|before| before.reason != reason || at.since(before.at) >= REBUFF_MEMORY) {
             self.note(EventKind::Refused, to, format_args!("{reason}: from {from}"));
         }
     }
@@ -123,7 +131,10 @@ impl Observer {
         if self.any_rebuffs.load(Relaxed) {
             let mut rebuffs = self.rebuffs.lock();
             rebuffs.remove(&(from.clone(), to.clone()));
-            if rebuffs.iter().next().is_some_and(|(_, (_, at))| Timestamp::now().since(*at) >= REBUFF_MEMORY)
+            if rebuffs
+                .iter()
+                .next()
+                .is_some_and(|(_, oldest)| Timestamp::now().since(oldest.at) >= REBUFF_MEMORY)
             {
                 rebuffs.remove_lru();
             }
@@ -134,11 +145,9 @@ impl Observer {
     /// The latest refusals of sends from or to `name`.
     pub(super) fn rebuffs(&self, name: &Name, most: usize) -> Vec<Rebuff> {
         let (rebuffs, now) = (self.rebuffs.lock(), Timestamp::now());
-        let recent = rebuffs.iter().rev().take_while(|(_, (_, at))| now.since(*at) < REBUFF_MEMORY);
-        let concerned = recent.filter(|((from, to), _)| from == name || to == name).take(most);
-        concerned
-            .map(|((from, to), &(reason, at))| Rebuff { from: from.clone(), to: to.clone(), reason, at })
-            .collect()
+        let latest = rebuffs.iter().rev().map(|(_, rebuff)| rebuff);
+        let recent = latest.take_while(|rebuff| now.since(rebuff.at) < REBUFF_MEMORY);
+        recent.filter(|Rebuff { from, to, .. }| from == name || to == name).take(most).cloned().collect()
     }
 
     pub(crate) fn sight(self: &Arc<Self>, to: &Name, payload: &Bytes, now: Instant) -> Sighting {
@@ -175,7 +184,10 @@ impl Sighting {
             observer.meters.storing.observe(arrived.elapsed().as_secs_f64());
         }
         match rest {
-            Some(Rest::Refused(reason)) => observer.refused(from, to, *reason),
+            Some(Rest::Refused(reason)) => {
+                observer.meters.refused(*reason);
+                observer.remember(from, to, Some(*lane), *reason);
+            }
             None => observer.accepted(from, to),
             Some(_) => {}
         }

@@ -12,7 +12,8 @@ use crate::site::Site;
 const DETAIL: &str = "detail";
 
 pub(super) fn trace(site: &Site, name: &Name, seq: Seq) -> Result<Trace, Error> {
-    let reception = site.outbox_card(name).and_then(|card| card.reception);
+    let unsettled = site.router.outbox_vitals(name).and_then(|vitals| vitals.unsettled.lock().upgrade());
+    let is_delivered = unsettled.is_some_and(|unsettled| unsettled.lock().contains(&seq));
     site.shard_of(name).read(|state| {
         let mut facts = Vec::new();
         let stage = match state.whereabouts(name, seq)? {
@@ -36,7 +37,7 @@ pub(super) fn trace(site: &Site, name: &Name, seq: Seq) -> Result<Trace, Error> 
                     Stage::Delayed
                 } else if state.focusing(name)?.holds(run.via.as_ref()).is_some() {
                     Stage::Held
-                } else if reception.is_some_and(|reception| seq < reception.cursors[lane as usize]) {
+                } else if is_delivered {
                     Stage::Delivered
                 } else {
                     Stage::Waiting

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use quinn::Connection;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
-use waypost_transport::{Lane, Load, Name, Seq, budget::Budget, stall::Stall};
+use waypost_transport::{Lane, Load, Name, Seq, Seqs, budget::Budget, stall::Stall};
 
 use crate::line::Line;
 
@@ -29,11 +29,14 @@ pub(crate) struct Vitals {
     /// Milliseconds from its start to that of the handler that is running, plus one; else zero.
     busy: AtomicU64,
     pub(crate) card: Mutex<Card>,
+    /// What an outbox's receiver has and has not settled. It is lent, since a card would copy it at every turn.
+    pub(crate) unsettled: Mutex<Weak<Mutex<Seqs>>>,
 }
 
 impl Vitals {
     pub(crate) fn new() -> Self {
-        Self { started: Instant::now(), letters: 0.into(), busy: 0.into(), card: Mutex::new(Card::Blank) }
+        let (letters, busy, unsettled) = Default::default();
+        Self { started: Instant::now(), letters, busy, card: Mutex::new(Card::Blank), unsettled }
     }
 
     pub(crate) fn begin(&self, now: Instant) {

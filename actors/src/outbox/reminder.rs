@@ -3,9 +3,11 @@
 
 use std::{
     ops::{ControlFlow, Range},
+    sync::Arc,
     task::{Context, Poll},
 };
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use waypost_storage::Error;
 use waypost_transport::{
@@ -20,8 +22,8 @@ use super::desk::Desk;
 const ONE: Load = Load::new(1, 0);
 
 pub(super) struct Reminders {
-    /// Delivered and not settled. The ack window bounds it.
-    unsettled: Seqs,
+    /// Delivered and not settled. The ack window bounds it. `trace` reads it too, once it is lent.
+    unsettled: Arc<Mutex<Seqs>>,
     /// When the period ends, and the part of `unsettled` that was there when it began. One timer
     /// then serves all messages, and a receiver that keeps up is never reminded.
     period: Option<(Instant, Seqs)>,
@@ -31,20 +33,15 @@ pub(super) struct Reminders {
 
 impl Reminders {
     pub(super) fn new() -> Self {
-        Self {
-            unsettled: Seqs::default(),
-            period: None,
-            alarm: Alarm::default(),
-            under_way: Budget::new(ONE),
-        }
+        Self { unsettled: Arc::default(), period: None, alarm: Alarm::default(), under_way: Budget::new(ONE) }
     }
 
     pub(super) fn delivered(&mut self, seqs: Range<Seq>) {
-        self.unsettled.insert(seqs);
+        self.unsettled.lock().insert(seqs);
     }
 
     pub(super) fn settled(&mut self, seqs: &Seqs) {
-        self.unsettled.subtract(seqs);
+        self.unsettled.lock().subtract(seqs);
         self.period.take_if(|(_, watched)| {
             watched.subtract(seqs);
             watched.is_empty()
@@ -58,24 +55,28 @@ impl Reminders {
         cx: &mut Context,
         focusing: &Focusing,
     ) -> Result<Option<(Reminder, Permit)>, Error> {
-        if self.unsettled.is_empty() {
+        let unsettled = self.unsettled.lock();
+        if unsettled.is_empty() {
             return Ok(None);
+        }
+        if Arc::weak_count(&self.unsettled) == 0 {
+            *desk.own.vitals().unsettled.lock() = Arc::downgrade(&self.unsettled);
         }
         let (now, mut reminder) = (Instant::now(), None);
         if self.period.as_ref().is_some_and(|(end, _)| now >= *end) {
             let Poll::Ready(permit) = self.under_way.poll_take(ONE, cx.waker()) else { return Ok(None) };
-            let wakes = self.any_wakes(desk, focusing)?;
+            let wakes = Self::any_wakes(&unsettled, desk, focusing)?;
             (reminder, self.period) =
-                (Some((Reminder { unacknowledged: self.unsettled.count(), wakes }, permit)), None);
+                (Some((Reminder { unacknowledged: unsettled.count(), wakes }, permit)), None);
         }
-        let begin = || (now + desk.site.settings().reminder, self.unsettled.clone());
+        let begin = || (now + desk.site.settings().reminder, unsettled.clone());
         self.alarm.set(cx, Some(self.period.get_or_insert_with(begin).0));
         Ok(reminder)
     }
 
-    fn any_wakes(&self, desk: &Desk, focusing: &Focusing) -> Result<bool, Error> {
+    fn any_wakes(unsettled: &Seqs, desk: &Desk, focusing: &Focusing) -> Result<bool, Error> {
         let mut wakes = false;
-        for (seqs, lane) in self.unsettled.iter().flat_map(|seqs| Lane::BOTH.map(|lane| (seqs, lane))) {
+        for (seqs, lane) in unsettled.iter().flat_map(|seqs| Lane::BOTH.map(|lane| (seqs, lane))) {
             desk.read(|state, name| {
                 state.visit_live(name, lane, seqs.start, |slice| {
                     let is_within = slice.seqs.start < seqs.end;

@@ -51,7 +51,8 @@ pub(crate) struct Args {
 pub(crate) fn time_limit(text: &str) -> Result<Duration> {
     let limit = humantime::parse_duration(text)?;
     anyhow::ensure!(!limit.is_zero(), "nothing can be sent in no time");
-    Ok(limit)
+    // A clock cannot count much further.
+    Ok(limit.min(Duration::from_hours(100 * 365 * 24)))
 }
 
 pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {

@@ -62,25 +62,32 @@ pub(super) fn node_options(
     // The defaults are the lowest layer, so that a table may be given in part.
     let mut sources = Figment::from(Serialized::defaults(&options.settings));
     if let Some(path) = file {
-        sources = sources.merge(Toml::file_exact(path));
+        sources = sources.merge(Serialized::defaults(read::<Dict>(path)?));
     }
-    let sources = sources.merge(
-        Env::prefixed(PREFIX).ignore(&NOT_SETTINGS).ignore(&Identity::KEYS).ignore(&Http::KEYS).split("__"),
-    );
-    let all: Dict =
-        sources.extract().map_err(|error| unreadable(&error.kind.to_string())).with_context(|| {
-            format!("cannot read the settings in {}", file.unwrap_or(PREFIX.as_ref()).display())
-        })?;
+    let variables =
+        Env::prefixed(PREFIX).ignore(&NOT_SETTINGS).ignore(&Identity::KEYS).ignore(&Http::KEYS).split("__");
+    let variables = Figment::from(variables);
+    let sources = Sources { all: sources.merge(&variables), variables, file };
+    let all: Dict = sources.all.extract()?;
     let (written_http, all): (Dict, Dict) =
         all.into_iter().partition(|(key, _)| Http::KEYS.contains(&key.as_str()));
     let (identity, settings) = all.into_iter().partition(|(key, _)| Identity::KEYS.contains(&key.as_str()));
-    let written: Identity = decode(identity, &sources)?;
-    options.settings = decode(settings, &sources)?;
+    let written: Identity = sources.decode(identity)?;
+    options.settings = sources.decode(settings)?;
     options.listen = flags.listen.or(written.listen).unwrap_or(options.listen);
     options.advertise = flags.advertise.or(written.advertise).unwrap_or_default();
     options.name = flags.name.or(written.name);
-    let gateway = http.options(decode(written_http, &sources)?, &options)?;
+    let gateway = http.options(sources.decode(written_http)?, &options)?;
     Ok((options, gateway))
+}
+
+/// Reads a TOML file of settings.
+pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let parse = || {
+        let text = waypost_transport::text::read_file(path)?;
+        Figment::from(Toml::string(&text)).extract().map_err(|error| unreadable(&error.kind.to_string()))
+    };
+    parse().with_context(|| format!("cannot read the settings in {}", path.display()))
 }
 
 /// The parser's complaint quotes the line, where a no-break space or a lone CR looks like nothing wrong.
@@ -96,15 +103,23 @@ fn unreadable(complaint: &str) -> anyhow::Error {
     anyhow!("{}{}", complaint.trim_end(), hint.unwrap_or_default())
 }
 
-/// An error names the key, its value, where that was set, and the rule.
-fn decode<T: DeserializeOwned>(values: Dict, sources: &Figment) -> Result<T> {
-    Value::from(values).deserialize().map_err(|error| {
-        let key = error.path.join(".");
-        let value = sources.find_value(&key).ok().and_then(|value| serde_json::to_string(&value).ok());
-        let origin = match sources.find_metadata(&key).and_then(|metadata| metadata.source.as_ref()) {
-            Some(file) => file.to_string(),
-            None => format!("{PREFIX}{}", error.path.join("__").to_ascii_uppercase()),
-        };
-        anyhow!("bad setting {key} = {} in {origin}: {}", value.unwrap_or_default(), error.kind)
-    })
+struct Sources<'a> {
+    all: Figment,
+    variables: Figment,
+    file: Option<&'a Path>,
+}
+
+impl Sources<'_> {
+    /// An error names the key, its value, where that was set, and the rule.
+    fn decode<T: DeserializeOwned>(&self, values: Dict) -> Result<T> {
+        Value::from(values).deserialize().map_err(|error| {
+            let key = error.path.join(".");
+            let value = self.all.find_value(&key).ok().and_then(|value| serde_json::to_string(&value).ok());
+            let origin = match self.file.filter(|_| !self.variables.contains(&key)) {
+                Some(file) => file.display().to_string(),
+                None => format!("{PREFIX}{}", error.path.join("__").to_ascii_uppercase()),
+            };
+            anyhow!("bad setting {key} = {} in {origin}: {}", value.unwrap_or_default(), error.kind)
+        })
+    }
 }

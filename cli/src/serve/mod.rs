@@ -1,6 +1,6 @@
 //! `waypost serve`.
 
-mod config;
+pub(crate) mod config;
 mod deadline;
 mod http;
 pub(crate) mod review;

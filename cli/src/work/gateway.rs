@@ -1,10 +1,12 @@
 //! Calls to a relay's HTTP gateway.
 
-use std::{fs, net::IpAddr, path::Path, time::Duration};
+use std::{net::IpAddr, path::Path, time::Duration};
 
 use anyhow::{Context as _, Result};
 use reqwest::{Certificate, StatusCode, Url, redirect::Policy};
 use serde_json::Value;
+use waypost_client::Token;
+use waypost_transport::text;
 
 use crate::{exit::Exit, terminal::one_line};
 
@@ -16,12 +18,18 @@ const ANSWER_TIME: Duration = Duration::from_secs(120);
 pub(super) struct Gateway {
     http: reqwest::Client,
     base: String,
-    token: String,
+    token: Token,
 }
 
 /// Whether trying again may help.
 pub(super) fn is_passing(error: &anyhow::Error) -> bool {
     Exit::of(error) == Exit::Unreachable
+}
+
+fn roots(path: &Path) -> Result<Vec<Certificate>> {
+    let roots = Certificate::from_pem_bundle(text::read_file(path)?.as_bytes())?;
+    anyhow::ensure!(!roots.is_empty(), "it holds no certificate");
+    Ok(roots)
 }
 
 impl Gateway {
@@ -37,20 +45,21 @@ impl Gateway {
             Exit::Usage
                 .because(format!("--url needs a token in {TOKEN}; `waypost peer token NAME` makes one"))
         })?;
+        let token = token.parse().map_err(|error| Exit::Usage.because(format!("{TOKEN}: {error}")))?;
         rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
         let mut http = reqwest::Client::builder().redirect(Policy::none()).connect_timeout(CONNECT_TIME);
         if is_local {
             http = http.no_proxy();
         }
         if let Some(path) = authority {
-            let pem = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            http = http.tls_certs_only(Certificate::from_pem_bundle(&pem)?);
+            http =
+                http.tls_certs_only(roots(path).with_context(|| format!("cannot use {}", path.display()))?);
         } else if url.scheme() == "http" {
             // A system without roots must not stop plain HTTP.
             http = http.tls_certs_only([]);
         }
         let base = format!("{}/v1", url.as_str().trim_end_matches('/'));
-        Ok(Self { http: http.build()?, base, token: token.trim().into() })
+        Ok(Self { http: http.build()?, base, token })
     }
 
     /// A POST if there is `json`, with no body if that is null. Returns null for an empty answer.

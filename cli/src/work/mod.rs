@@ -11,11 +11,7 @@ mod supervisor;
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use anyhow::{Result, anyhow};
-use figment::{
-    Figment,
-    providers::{Format, Toml},
-};
+use anyhow::Result;
 use outbox::Outbox;
 use queue::Queue;
 use serde::Deserialize;
@@ -23,7 +19,7 @@ use serde_json::Value;
 use supervisor::{Plan, supervise};
 use waypost_client::{Claim, Client, Error, Name, Poll, ReceiveOptions, sealed::SealedReceiver};
 
-use crate::{context::Context, exit::Exit, sealed, signals::Signals};
+use crate::{context::Context, exit::Exit, sealed, serve::config, signals::Signals};
 
 #[derive(clap::Args)]
 #[command(
@@ -76,11 +72,7 @@ struct PollTable {
 
 impl Args {
     fn plan(&self) -> Result<Plan> {
-        let read = |path: &PathBuf| {
-            let file = Figment::from(Toml::file_exact(path)).extract::<File>();
-            file.map_err(|error| anyhow!("cannot read the settings in {}: {}", path.display(), error.kind))
-        };
-        let written = self.config.as_ref().map(read).transpose()?.unwrap_or_default().poll;
+        let written = self.config.as_deref().map(config::read::<File>).transpose()?.unwrap_or_default().poll;
         let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), String::from);
         let wait = self.poll_wait.clone().or(written.wait.map(text));
         let interval = self.poll_interval.clone().or(written.interval.map(text));

@@ -67,6 +67,9 @@ impl<'a> Source for Outbox<'a> {
                 () = sleep(wait), if !wait.is_zero() => break None,
             }
         };
+        // What arrived before a connection was lost may be another receiver's by now.
+        self.receiver.await_hold().await;
+        let next = next.filter(|delivery| delivery.lost().now_or_never().is_none());
         let job = |delivery: Delivery| {
             let attempt = self.attempts.remove(&delivery.seq()).unwrap_or(1);
             Delivered {

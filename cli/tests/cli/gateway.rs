@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{Read, Write},
+    io::Read,
     net::{TcpListener, TcpStream},
     time::{Duration, SystemTime},
 };
@@ -23,19 +23,31 @@ pub(crate) fn serve(serve: Run) -> (Running, String) {
     (node, url)
 }
 
-fn get(url: &str, path: &str) -> String {
+/// The answer to a request that may never end.
+pub(crate) fn exchange(url: &str, mut request: impl Read + Send + 'static) -> String {
     let mut socket = TcpStream::connect(url.strip_prefix("http://").unwrap()).unwrap();
-    write!(socket, "GET {path} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n").unwrap();
-    let mut response = String::new();
-    socket.read_to_string(&mut response).unwrap();
-    response
+    let mut sending = socket.try_clone().unwrap();
+    std::thread::spawn(move || std::io::copy(&mut request, &mut sending));
+    // A server that closes with input unread resets the connection, after its answer.
+    let mut answer = Vec::new();
+    socket.read_to_end(&mut answer).ok();
+    String::from_utf8(answer).unwrap()
+}
+
+/// The head of a request. Each of `headers` ends in CRLF.
+pub(crate) fn head(line: &str, headers: &str) -> String {
+    format!("{line} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n{headers}\r\n")
+}
+
+pub(crate) fn call(url: &str, line: &str, headers: &str) -> String {
+    exchange(url, std::io::Cursor::new(head(line, headers)))
 }
 
 #[test]
 fn nodes_that_are_given_only_their_own_quic_port_each_get_an_http_port() {
     let relays = [Relay::new(), Relay::new()];
     for (_node, url) in &relays.each_ref().map(|relay| serve(relay.serve())) {
-        assert!(get(url, "/readyz").starts_with("HTTP/1.1 200"));
+        assert!(call(url, "GET /readyz", "").starts_with("HTTP/1.1 200"));
     }
 }
 
@@ -145,7 +157,8 @@ fn work_over_http_keeps_a_lease_past_its_term_and_says_why_it_cannot_start() {
     let relay = Relay::new();
     let (node, work) = http_worker(&relay);
     work("queue:jobs", "true").fails(3, "no queue is named jobs");
-    work("", "true").env("WAYPOST_TOKEN", "wrong").fails(3, "401");
+    work("", "true").env("WAYPOST_TOKEN", "wpt1.bob.cut").fails(2, "not a whole token");
+    work("", "true").env("WAYPOST_TOKEN", format!("wpt1.bob.{}", "A".repeat(27))).fails(3, "401");
     relay.run("nowhere", "work --url http://relay.invalid -- true").fails(2, "must be https");
 
     relay.admin("queue add jobs --lease 2s").ok();
@@ -160,4 +173,30 @@ fn work_over_http_keeps_a_lease_past_its_term_and_says_why_it_cannot_start() {
 
     drop(node);
     work("", "true").fails(4, "cannot reach the gateway");
+}
+
+#[test]
+fn work_over_https_trusts_only_the_authority_that_it_is_given() {
+    let relay = Relay::new();
+    let [own, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
+    // As Notepad saves them.
+    let save = |name, pem: String| relay.file(name, format!("\u{feff}{}", pem.replace('\n', "\r\n")));
+    let (chain, key) = (save("chain.pem", own.cert.pem()), save("key.pem", own.signing_key.serialize_pem()));
+    let (_node, url) = serve(relay.serve().arg("--http-cert").arg(&chain).arg("--http-key").arg(&key));
+    relay.admin("peer add bob").ok();
+    relay.admin("send bob secure").ok();
+    let token = format!("\"{}\"\r\n", relay.admin("peer token bob").ok().text().trim());
+    let work = |authority: &std::path::Path| {
+        let line = format!("work --url {url} --ca {} -- /bin/sh -c", authority.display());
+        relay.run("nowhere", &line).arg("read -r job; echo $job").env("WAYPOST_TOKEN", &token)
+    };
+
+    assert!(url.starts_with("https://"));
+    work(&key).fails(1, "holds no certificate");
+    assert_eq!(work(&save("other.pem", other.cert.pem())).fails(4, "invalid peer certificate").text(), "");
+    let mut worker = work(&chain).spawn();
+    assert_eq!(worker.line(), "secure");
+    worker.signal(Signal::TERM);
+    worker.wait().ok();
+    assert_eq!(relay.info("bob")["backlog"]["messages"], 0);
 }

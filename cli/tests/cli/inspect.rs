@@ -223,3 +223,54 @@ fn logs_are_json_lines_on_request() {
     let issued = lines.iter().find(|line| line["message"] == "issued a certificate").unwrap();
     assert!(issued["level"] == "INFO" && issued["peer"].is_string() && issued["timestamp"].is_string());
 }
+
+#[test]
+fn a_delayed_message_that_falls_due_behind_a_full_window_is_waiting() {
+    let relay = Relay::with_settings(&[("WAYPOST_SERVICE__WINDOW_MESSAGES", "1")]);
+    let state = |id: &str| relay.admin("trace --json").arg(id).ok().object()["state"].clone();
+    let mut receiver = relay.run("bob", "recv --no-ack --json").spawn();
+    // On a slow machine it is due before the next one passes it.
+    let [late, early] = (1..)
+        .find_map(|seconds| {
+            let send =
+                |line: &str| relay.run("alice", line).ok().text().replace("stored ", "").trim().to_owned();
+            let ids = [send(&format!("send bob late --delay {seconds}s")), send("send bob early")];
+            if receiver.line().contains("early") {
+                return Some(ids);
+            }
+            relay.run("bob", &format!("ack {}", ids[0])).ok();
+            receiver.line();
+            relay.run("bob", &format!("ack {}", ids[1])).ok();
+            None
+        })
+        .unwrap();
+    assert_eq!(until(|| state(&late), |state| state != "delayed"), "waiting");
+    assert_eq!(state(&early), "delivered");
+    relay.run("bob", "ack").arg(&early).ok();
+    until(|| state(&late), |state| state == "delivered");
+}
+
+#[test]
+fn a_viewer_never_learns_a_reply_address_which_would_let_it_send_past_its_grants() {
+    let relay = Relay::with_peers();
+    relay.admin("peer add vera --role viewer").ok();
+    let _asker = relay.run("alice", "request bob x --timeout 1h").spawn();
+    let request = relay.run("bob", "recv --count 1 --json").ok().object();
+    let (address, _) = request["headers"]["waypost-reply-to"].as_str().unwrap().split_once('/').unwrap();
+    // This puts it among the events, and into `why`.
+    relay.run("bob", "send --control").arg(address).fails(3, "forbidden");
+
+    let veiled = format!("{}....", &address[.."reply:".len() + 8]);
+    for line in ["tree", "top --count 1 --json --sort rate", "why bob"] {
+        assert!(relay.admin(line).ok().text().contains(address), "{line}");
+        let seen = relay.admin(line).arg("--as=vera").ok().text();
+        assert!(seen.contains(&veiled) && !seen.contains(address), "{seen}");
+    }
+    let mut events = relay.admin("events --past --json --as vera").spawn();
+    assert!(
+        std::iter::repeat_with(|| events.line())
+            .find(|event| event.contains("refused"))
+            .unwrap()
+            .contains(&veiled)
+    );
+}

@@ -21,7 +21,7 @@ fn an_invite_works_however_it_was_pasted() {
     relay.run("a", "login -").feed(invites.clone()).fails(1, "several invites");
     relay.run("a", "login").arg(&a[..a.len() - 4]).fails(1, "cut short");
     relay.run("a", "login @/no/such/file").fails(1, "cannot read /no/such/file");
-    relay.run("a", "login @/dev/zero").fails(1, "not an invite");
+    relay.run("a", "login bob").fails(1, "not an invite");
     assert_eq!(relay.run("a", "login --json").arg(mailed(a)).ok().object()["name"], "a");
     relay.run("b", "login -").feed(mailed(b)).ok();
     relay.run("c", "login").arg(format!("@{}", relay.file("invite", mailed(c)).display())).ok();

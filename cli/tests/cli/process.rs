@@ -36,6 +36,16 @@ impl Run {
         self
     }
 
+    /// With memory for its work, and not for input without end. An allocation past that fails.
+    pub(crate) fn capped(self) -> Self {
+        let mut shell = Command::new("/bin/sh");
+        let script = r#"ulimit -d 524288 && exec "$0" "$@""#;
+        shell.args(["-c", script]).arg(self.0.get_program()).args(self.0.get_args());
+        shell.env_clear().envs(self.0.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Self(shell)
+    }
+
     pub(crate) fn spawn(mut self) -> Running {
         let mut child = self.0.spawn().unwrap();
         let (stdin, stdout) = (child.stdin.take(), child.stdout.take().map(BufReader::new));

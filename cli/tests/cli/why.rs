@@ -171,6 +171,16 @@ fn refusals_for_good_and_blocks_are_named() {
     relay.admin("send lamp on --as sensor").ok();
     relay.names("lamp", &["offline"]);
 
+    // With the right to send, and without it.
+    for sender in ["sensor", "lamp"] {
+        let order = format!("send lamp off --control --as {sender}");
+        relay.admin(&order).fails(3, "forbidden");
+        let forbidden = relay.names("lamp", &["offline", "forbidden"]);
+        assert_eq!(forbidden["help"], format!("waypost grant {sender} control lamp"));
+        relay.follow(&forbidden);
+        relay.admin(&order).ok();
+    }
+
     relay.admin("peer edit lamp --max-backlog 1KiB").ok();
     relay.admin("send lamp").feed(vec![0; 2048]).fails(3, "too_large");
     relay.names("lamp", &["offline", "too_large"]);

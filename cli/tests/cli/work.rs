@@ -197,3 +197,22 @@ fn a_child_that_keeps_stdout_open_does_not_hold_up_the_reply() {
     drain(worker);
     assert_eq!(reply.ok().text().trim_end(), "hi");
 }
+
+#[test]
+fn no_message_is_started_while_another_receiver_may_have_taken_over() {
+    let mut relay = Relay::with_peers();
+    relay.run("alice", "send bob one").ok();
+    // It hands the message back, which needs no relay, until the relay is said to be back.
+    let script = format!(r#"[ -e "$GO.back" ] && echo connected && exit; {SLOW}; exit 75"#);
+    let mut worker = work(&relay, "--throttle-delay 0s", &script).spawn();
+    assert_eq!(worker.line(), "started one 1");
+    relay.stop(Signal::TERM);
+    worker.says("offline");
+    relay.file("go", "");
+    assert_eq!(worker.line(), "done");
+    // No event tells that nothing starts.
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    relay.file("go.back", "");
+    relay.start();
+    assert_eq!(worker.line(), "connected");
+}

@@ -204,7 +204,6 @@ impl Hold {
     }
 
     /// Whether it lasts as far as is known, and the present connection does not have it.
-    #[cfg(feature = "actor")]
     pub(super) fn is_in_doubt(&mut self, waker: &Waker) -> bool {
         let is_in_doubt = !self.holding && self.ended.is_none();
         if is_in_doubt {

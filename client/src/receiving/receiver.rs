@@ -121,6 +121,15 @@ impl Receiver {
         poll_fn(|cx| self.with_hold(|hold| poll(hold, cx.waker()))).await
     }
 
+    /// Waits out a lost connection, in which another receiver may have taken over unheard.
+    /// [`Delivery::lost`] then knows whether one has.
+    pub async fn await_hold(&mut self) {
+        let poll = |hold: &mut Hold, waker: &_| {
+            if hold.is_in_doubt(waker) { Poll::Pending } else { Poll::Ready(()) }
+        };
+        poll_fn(|cx| self.with_hold(|hold| poll(hold, cx.waker()))).await
+    }
+
     /// Yields a message again after a backoff, of an hour at most, and nothing of its lane before it.
     pub fn put_back(&mut self, delivery: Delivery, after: Duration) {
         self.with_hold(|hold| hold.put_back(delivery, Instant::now() + after.min(Retry::LONGEST_BACKOFF)));

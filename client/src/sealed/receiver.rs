@@ -130,6 +130,13 @@ impl SealedReceiver {
         Ok(self.receiver().await?.pull(pull, most).await?)
     }
 
+    /// As [`Receiver::await_hold`].
+    pub async fn await_hold(&mut self) {
+        if let Some(receiver) = &mut self.receiver {
+            receiver.await_hold().await;
+        }
+    }
+
     /// As [`Receiver::put_back`].
     pub fn put_back(&mut self, delivery: Delivery, after: Duration) {
         let Some(receiver) = &mut self.receiver else { return };

@@ -38,6 +38,8 @@ pub(super) enum Incoming {
 
 impl Incoming {
     pub(super) fn parse(json: &[u8]) -> Result<Self, ErrorData> {
+        let too_large = |excess| ErrorData::invalid_request(format!("too_large: {excess}"), None);
+        let json = crate::json::screen(json).map_err(too_large)?;
         let message: ClientJsonRpcMessage = serde_json::from_slice(json).map_err(|error| {
             if error.is_data() {
                 ErrorData::invalid_request("send one JSON-RPC 2.0 message of MCP; lists are not taken", None)

@@ -155,19 +155,20 @@ impl<'a> Written<'a> {
         crc32fast::hash(self.bodies.0) == self.bodies.1
     }
 
-    /// Its records, unless they fail their checksum.
+    /// Its records, unless they fail their checksum or name bodies that it lacks.
     pub(super) fn records(&self) -> Option<Vec<Replayed<'a>>> {
         let (mut rest, checksum) = self.records;
         if crc32fast::hash(rest) != checksum {
             return None;
         }
         let (mut records, mut at) = (Vec::new(), self.at.plus(HEADER_LEN));
+        let end = at.plus(self.bodies.0.len());
         while !rest.is_empty() {
             let (len, count) = (rest.try_get_u32_le().ok()?, rest.try_get_u32_le().ok()?);
             let body = |_| {
                 let location =
                     Location { at, len: rest.try_get_u32_le().ok()?, checksum: rest.try_get_u32_le().ok()? };
-                at.offset = at.offset.checked_add(location.len)?;
+                at.offset = at.offset.checked_add(location.len).filter(|next| *next <= end.offset)?;
                 Some(location)
             };
             let bodies = (0..count).map(body).collect::<Option<_>>()?;

@@ -63,6 +63,7 @@ pub struct Position {
     /// The segment.
     pub segment: SegmentId,
     /// The offset in its file.
+    #[serde(deserialize_with = "crate::bounds::offset")]
     pub offset: u32,
 }
 
@@ -82,6 +83,7 @@ pub struct Location {
     /// Its first byte.
     pub at: Position,
     /// Its length.
+    #[serde(deserialize_with = "crate::bounds::length")]
     pub len: u32,
     checksum: u32,
 }
@@ -96,6 +98,7 @@ impl Location {
 /// A body's length and checksum.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Shape {
+    #[serde(deserialize_with = "crate::bounds::length")]
     len: u32,
     checksum: u32,
 }
@@ -153,7 +156,7 @@ pub struct Appended {
 /// How a log is opened.
 #[derive(Debug, Clone)]
 pub struct LogOptions {
-    /// The size of a segment, a multiple of [`BLOCK`]. A larger record gets a larger segment.
+    /// The size of a segment, a multiple of [`BLOCK`] up to 1 GiB. A larger record gets a larger segment.
     pub segment_bytes: u32,
     /// How much of [`Log::remember`]ed bodies stays in memory.
     pub cache_bytes: u64,

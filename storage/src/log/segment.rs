@@ -152,6 +152,8 @@ pub(super) fn parse_header(disk: &dyn Disk, id: SegmentId) -> Result<(Header, u6
         Err(disk.damage(&name, 0, "the header fails its checksum").into())
     } else if format > FORMAT {
         Err(Error::NewerFormat(disk.path(&name), format))
+    } else if header.size > crate::bounds::LARGEST_SEGMENT {
+        Err(disk.damage(&name, 0, format!("the header claims {} bytes", header.size)).into())
     } else if number != id.0 {
         Err(disk.damage(&name, 0, format!("the header says that this is {}", SegmentId(number))).into())
     } else {

@@ -16,6 +16,7 @@ use crate::Error;
 /// An outbox whose recipient keeps up is this one row.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Outbox {
+    #[serde(deserialize_with = "crate::bounds::counter")]
     pub(super) last_seq: Seq,
     pub(super) lanes: [Queue; 2],
     /// The last receiver to get the hold, and whether it has yet to release it.
@@ -27,7 +28,9 @@ pub(super) struct Outbox {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Queue {
+    #[serde(deserialize_with = "crate::bounds::load")]
     load: Load,
+    #[serde(deserialize_with = "crate::bounds::load")]
     pub(super) dead: Load,
     /// No live message is below this. It spares every look the pages that hold only dead letters.
     live_from: Seq,

@@ -24,6 +24,7 @@ const FULL_SPAN: Seq = 1 << 16;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredRun {
     /// The place of the body's first record.
+    #[serde(deserialize_with = "crate::bounds::counter")]
     pub first: Seq,
     /// The records in the body.
     pub count: u32,

@@ -10,6 +10,7 @@ use serde_bytes::ByteBuf;
 use super::{GroupId, raft::Reached};
 use crate::{
     Error,
+    bounds::LARGEST_COUNTER,
     disk::Disk,
     framed::{FrameReader, FrameWriter},
     log::Position,
@@ -171,9 +172,12 @@ pub(super) fn read(
     file: &mut FrameReader,
     mut take: impl FnMut(Chunk) -> Result<(), Error>,
 ) -> Result<Manifest, Error> {
+    let is_possible = |Manifest { reached, .. }: &Manifest| {
+        let mut log_ids = reached.iter().filter_map(|reached| reached.log_id);
+        reached.len() == GroupId::all().count() && log_ids.all(|log_id| log_id.index <= LARGEST_COUNTER)
+    };
     let manifest =
-        file.read::<Manifest>()?.filter(|manifest| manifest.reached.len() == GroupId::all().count());
-    let manifest = manifest.ok_or_else(|| file.damage("it has no manifest"))?;
+        file.read::<Manifest>()?.filter(is_possible).ok_or_else(|| file.damage("it has no manifest"))?;
     while let Some(chunk) = file.read::<Chunk>()? {
         if chunk.0.index() >= manifest.reached.len() || chunk.1.iter().any(|(key, _)| key.is_empty()) {
             return Err(file.damage("it holds a row that belongs nowhere"));

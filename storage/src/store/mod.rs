@@ -6,6 +6,8 @@ mod aside;
 mod caller;
 mod checkpoint;
 mod compaction;
+#[cfg(feature = "testing")]
+pub mod decoders;
 mod group;
 mod index;
 mod keeper;

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     Error,
+    bounds::LARGEST_COUNTER,
     disk::Disk,
     framed::{FrameReader, UNFINISHED},
     log::{Position, Recovered, Replayed, Report},
@@ -120,17 +121,21 @@ pub(super) fn replay(
     Replayed { commit, record, bodies }: Replayed,
 ) -> Result<(), Error> {
     let unreadable = |problem: &str| damage_at(disk, commit, format!("a record cannot be read: {problem}"));
+    let check =
+        |index| if index <= LARGEST_COUNTER { Ok(()) } else { Err(unreadable("its index is out of range")) };
     let (id, from, entry) = match codec::decode_stored(record).map_err(|error| unreadable(&error.0))? {
         Record::<super::raft::Entry>::Entry(id, entry) => (id, entry.log_id.index, Some(entry)),
         Record::Truncate(id, from) => (id, from, None),
         Record::Copies => return Ok(()),
         Record::Moved(id, moved) => {
             let entries = logs.get_mut(id.index()).ok_or_else(|| unreadable("it names no group"))?;
+            moved.iter().try_for_each(|(_, entry)| check(entry.log_id.index))?;
             entries.replace_tail(commit, moved, bodies);
             return Ok(());
         }
     };
     let entries = logs.get_mut(id.index()).ok_or_else(|| unreadable("it names no group"))?;
+    check(from)?;
     entries.truncate(from);
     if let Some(entry) = entry {
         entries.push(commit, entry, bodies);

@@ -150,6 +150,39 @@ async fn a_foreign_host_or_origin_is_refused_unless_it_is_listed() {
 }
 
 #[tokio::test]
+async fn a_preflight_needs_no_token_and_only_a_listed_origin_gets_its_headers() {
+    const APP: &str = "https://app.test";
+    let hub = Hub::start_with(|settings| settings.gateway.origins = vec![APP.into()]).await;
+    let bob = hub.service("bob").await;
+    let preflight = |path: &str, origin: &str| {
+        let request = bob.http.request(Method::OPTIONS, format!("{}{path}", bob.url));
+        request.header("origin", origin).header("access-control-request-method", "POST").send()
+    };
+    for path in ["/v1/messages", "/mcp"] {
+        let allowed = preflight(path, APP).await.unwrap();
+        let allows = |what| allowed.headers()[format!("access-control-allow-{what}")].to_str().unwrap();
+        assert_eq!((allowed.status().as_u16(), allows("origin")), (204, APP));
+        // A browser's wildcard does not cover `authorization`.
+        assert!(allows("methods").contains("POST") && allows("headers").contains("authorization"));
+
+        let refused = preflight(path, "https://other.test").await.unwrap();
+        assert!(refused.status() == 403 && !refused.headers().contains_key("access-control-allow-origin"));
+    }
+    // A page must be able to read an error too.
+    let stranger = Web { token: "wrong".into(), ..bob.clone() };
+    let denied = stranger.get("/v1/messages").header("origin", APP).send().await.unwrap();
+    assert!(denied.status() == 401 && denied.headers()["access-control-allow-origin"] == APP);
+}
+
+#[tokio::test]
+async fn a_body_may_start_with_a_byte_order_mark() {
+    let hub = Hub::start().await;
+    let request = hub.service("bob").await.request(Method::POST, "/v1/messages");
+    let response = request.body("\u{feff}{\"to\": \"BOB\", \"body\": \"x\"}\r\n").send().await.unwrap();
+    assert_eq!(answer(response).await.1["id"], "bob:1");
+}
+
+#[tokio::test]
 async fn plain_text_off_loopback_needs_a_proxy() {
     let hub = Hub::start().await;
     let open = GatewayOptions { listen: ([0, 0, 0, 0], 0).into(), ..options(&hub.relay) };

@@ -2,12 +2,13 @@
 
 use serde_json::json;
 use waypost_client::{Attention, Message};
+use waypost_gateway::Gateway;
 use waypost_tests::name;
 
 use crate::{
     agents::on_each,
     host::{ALL, Host, Via, fenced, text},
-    hub::{Hub, column},
+    hub::{Hub, Web, column, options},
 };
 
 pub(crate) const OPS: &str = "channel:ops";
@@ -99,4 +100,31 @@ async fn a_poll_is_a_read_and_can_pull() {
     assert_eq!(column(&web.poll("pull=all").await.1["messages"], "channel"), json!([OPS]));
     own.set_attention(Attention::Dnd).await.unwrap();
     assert_eq!(column(&web.poll("").await.1["messages"], "body"), json!(["chatter"]));
+}
+
+#[tokio::test]
+async fn attention_and_what_it_holds_outlast_a_restart_of_the_node() {
+    on_each(&ALL, async |mut hub, via| {
+        let mut ada = member(&hub, via).await;
+        ada.call("attention", json!({ "level": "focus", "channel": "ops", "mode": "quiet" })).await;
+        announce(&hub, "before").await;
+        let web = ada.web.clone();
+        drop(ada);
+        hub.gateway.shutdown().await;
+        hub.relay.stop().await;
+        hub.relay.restart().await.unwrap();
+        let gateway = Gateway::start(hub.relay.node().clone(), options(&hub.relay)).unwrap();
+
+        let mut ada = Host::connect(&hub, "ada", Web { url: gateway.url(), ..web }, via).await;
+        assert_eq!(ada.call("attention", json!({})).await, "attention: focus");
+        assert!(ada.call("channels", json!({})).await.contains("channel:ops: joined, quiet"));
+        announce(&hub, "after").await;
+        hub.mail("ada", "direct").await;
+        assert_eq!(fenced(&ada.inbox().await), ["direct"], "{via:?}");
+        assert_eq!(
+            fenced(&ada.call("inbox", json!({ "wait": 0, "pull": "all" })).await),
+            ["before", "after"]
+        );
+    })
+    .await;
 }

@@ -14,6 +14,7 @@ mod durability;
 mod flow;
 mod frames;
 mod full_disk;
+mod fuzz;
 mod grants;
 mod hold;
 mod inspection;

@@ -26,7 +26,7 @@ use waypost_transport::{
 };
 
 use super::{PATIENCE, Question, Testimony, Work, observer::Rebuff, peek};
-use crate::site::Site;
+use crate::{rights::Rights, site::Site};
 
 /// The most refusals and blocks that a node tells of.
 const MOST_LISTED: usize = 32;
@@ -93,7 +93,19 @@ pub(super) fn contact(site: &Site, name: &Name) -> Contact {
     // Only a shard's leader sees the send that ends a refusal.
     rebuffs
         .retain(|rebuff| rebuff.reason == Refusal::UnknownRecipient || site.leads(GroupId::of(&rebuff.to)));
+    rebuffs.retain(|rebuff| rebuff.lane != Some(Lane::Normal) || !passes_now(site, rebuff));
     Contact { online, left, stalled, rebuffs }
+}
+
+/// Whether the normal lane would now take what was forbidden. If so, it was refused on the control lane, or
+/// a grant has mended it.
+fn passes_now(site: &Site, Rebuff { from, to, reason, .. }: &Rebuff) -> bool {
+    let [Ok(Some((sender, policy))), Ok(Some((recipient, _)))] = [from, to].map(|name| site.peer(name))
+    else {
+        return false;
+    };
+    let may_send = Rights::of(from, &sender, &policy).may_send_to(to, &recipient);
+    *reason == Refusal::Forbidden && may_send && !recipient.sealed_only
 }
 
 pub(super) async fn standing(site: &Site, name: &Name) -> Result<Standing, Error> {
@@ -147,6 +159,9 @@ pub(super) async fn diagnose(site: &Arc<Site>, name: &Name, sees_blocks: bool) -
             Some(Testimony::Contact(contact)) => contacts.push(contact),
             _ => silent.push(node),
         }
+    }
+    for rebuff in contacts.iter_mut().flat_map(|contact| &mut contact.rebuffs) {
+        rebuff.lane = rebuff.lane.or_else(|| passes_now(site, rebuff).then_some(Lane::Control));
     }
     let standing = match standing {
         Some(Testimony::Standing(standing)) if sees_blocks => Some(*standing),

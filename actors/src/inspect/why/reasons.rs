@@ -4,7 +4,7 @@ use std::{fmt::Display, time::Duration};
 
 use bytesize::ByteSize;
 use waypost_transport::{
-    Kind, Load, Name, Refusal, Timestamp,
+    Kind, Lane, Load, Name, Refusal, Timestamp,
     inspect::{Cause, Reason, roughly},
     peer::Flow,
 };
@@ -226,7 +226,7 @@ impl Evidence {
     }
 
     fn refusal(&self, group: &[&Rebuff]) -> Option<Reason> {
-        let Rebuff { from, to, reason: refusal, at } = group[0];
+        let Rebuff { from, to, reason: refusal, at, lane } = group[0];
         let (cause, meaning, help) = match refusal {
             Refusal::RateLimited => (
                 Cause::RateLimited,
@@ -237,6 +237,14 @@ impl Evidence {
             Refusal::RelayFull => {
                 (Cause::RelayFull, "the node's budget or its disk is used up".into(), "top".into())
             }
+            Refusal::Forbidden if *lane == Some(Lane::Control) && to.kind() == Kind::Channel => {
+                (Cause::Forbidden, "a channel has no control lane".into(), format!("send {to} TEXT"))
+            }
+            Refusal::Forbidden if *lane == Some(Lane::Control) => (
+                Cause::Forbidden,
+                "the sender has no right to the control lane there".into(),
+                format!("grant {from} control {to}"),
+            ),
             Refusal::Forbidden if *to == self.name && self.peer.sealed_only => (
                 Cause::Forbidden,
                 "it takes only sealed messages, from senders with the right".into(),
