@@ -87,8 +87,9 @@ impl Commit {
         locations
     }
 
-    pub(super) fn encode<'a>(&self, salt: u32, blocks: &'a mut Blocks) -> &'a [u8] {
-        let out = blocks.get(self.size_with(0));
+    /// Its blocks, and then `zeros` bytes more.
+    pub(super) fn encode<'a>(&self, salt: u32, zeros: usize, blocks: &'a mut Blocks) -> &'a [u8] {
+        let out = blocks.get(self.size_with(0) + zeros);
         let (header, mut rest) = out.split_at_mut(HEADER_LEN);
         let mut bodies_checksum = crc32fast::Hasher::new();
         for body in &self.bodies {

@@ -8,6 +8,7 @@ mod commit;
 mod recovery;
 #[cfg(feature = "store")]
 mod remnants;
+mod runway;
 mod segment;
 mod writer;
 
@@ -23,7 +24,6 @@ use bytes::Bytes;
 use commit::Kind;
 use parking_lot::Mutex;
 pub use recovery::{Progress, Replayed, Report};
-#[cfg(feature = "store")]
 #[cfg(feature = "store")]
 pub(crate) use remnants::Remnants;
 pub(crate) use segment::SPARE;

@@ -23,11 +23,30 @@ pub(super) struct Header {
     pub(super) size: u32,
 }
 
+struct Spare {
+    name: String,
+    /// Whether it is known to have been written from end to end.
+    is_worn: bool,
+}
+
+impl Spare {
+    fn new(is_worn: bool) -> Self {
+        Self { name: format!("{SPARE}{:016x}", rand::random::<u64>()), is_worn }
+    }
+}
+
+/// A segment that was just made.
+pub(super) struct Created {
+    pub(super) file: Box<dyn DiskFile>,
+    pub(super) header: Header,
+    pub(super) is_worn: bool,
+}
+
 pub(super) struct Segments {
     pub(super) disk: Arc<dyn Disk>,
     usual_size: u32,
     headers: Mutex<BTreeMap<SegmentId, Header>>,
-    spares: Mutex<Vec<String>>,
+    spares: Mutex<Vec<Spare>>,
 }
 
 impl Segments {
@@ -36,7 +55,8 @@ impl Segments {
         let names = disk.names()?;
         let headers =
             ids(&names).map(|id| Ok((id, read_header(&*disk, id)?))).collect::<Result<_, Error>>()?;
-        let spares = names.into_iter().filter(|name| name.starts_with(SPARE)).collect();
+        let spares = names.into_iter().filter(|name| name.starts_with(SPARE));
+        let spares = spares.map(|name| Spare { name, is_worn: false }).collect();
         Ok(Self { disk, usual_size, headers: Mutex::new(headers), spares: Mutex::new(spares) })
     }
 
@@ -58,7 +78,7 @@ impl Segments {
     }
 
     /// Makes a segment. It gets its name only once its header and length are synced.
-    pub(super) fn create(&self, id: SegmentId, size: u32) -> Result<(Box<dyn DiskFile>, Header), Error> {
+    pub(super) fn create(&self, id: SegmentId, size: u32) -> Result<Created, Error> {
         let header = Header { salt: rand::random(), size };
         let mut blocks = Blocks::default();
         let block = blocks.get(BLOCK);
@@ -71,7 +91,8 @@ impl Segments {
         let checksum = crc32fast::hash(&block[..HEADER_LEN - 4]);
         (&mut block[HEADER_LEN - 4..]).put_u32_le(checksum);
 
-        let (spare, name) = (self.spares.lock().pop().unwrap_or_else(spare_name), id.to_string());
+        let Spare { name: spare, is_worn } = self.spares.lock().pop().unwrap_or_else(|| Spare::new(false));
+        let name = id.to_string();
         let file = self.disk.at(&name, || {
             let file = self.disk.open(&spare, Access::WriteBlocks)?;
             file.allocate(size.into())?;
@@ -81,44 +102,41 @@ impl Segments {
             self.disk.sync_names().map(|()| file)
         })?;
         self.headers.lock().insert(id, header);
-        Ok((file, header))
+        Ok(Created { file, header, is_worn })
     }
 
     pub(super) fn retire(&self, id: SegmentId) -> Result<(), Error> {
         let Some(header) = self.headers.lock().remove(&id) else { return Ok(()) };
-        let (name, spare) = (id.to_string(), spare_name());
+        let (name, spare) = (id.to_string(), Spare::new(true));
         if header.size != self.usual_size {
             return self.disk.at(&name, || self.disk.remove(&name));
         }
         // The old name must be gone for good before the header is overwritten.
-        self.disk.at(&name, || self.disk.rename(&name, &spare).and_then(|()| self.disk.sync_names()))?;
+        self.disk.at(&name, || self.disk.rename(&name, &spare.name).and_then(|()| self.disk.sync_names()))?;
         self.spares.lock().push(spare);
         Ok(())
     }
 
     pub(super) fn keep_spares(&self, range: RangeInclusive<usize>) -> Result<(), Error> {
         // The newest are used first and kept longest: they have been written before.
-        while let Some(spare) = self.take_oldest_spare_beyond(*range.end()) {
+        while let Some(Spare { name: spare, .. }) = self.take_oldest_spare_beyond(*range.end()) {
             self.disk.at(&spare, || self.disk.remove(&spare))?;
         }
         while self.spares.lock().len() < *range.start() {
-            let spare = spare_name();
+            let spare = Spare::new(false);
+            let name = &spare.name;
             let made =
-                self.disk.open(&spare, Access::Write).and_then(|file| file.allocate(self.usual_size.into()));
-            self.disk.at(&spare, || made.inspect_err(|_| drop(self.disk.remove(&spare))))?;
+                self.disk.open(name, Access::Write).and_then(|file| file.allocate(self.usual_size.into()));
+            self.disk.at(name, || made.inspect_err(|_| drop(self.disk.remove(name))))?;
             self.spares.lock().insert(0, spare);
         }
         Ok(())
     }
 
-    fn take_oldest_spare_beyond(&self, most: usize) -> Option<String> {
+    fn take_oldest_spare_beyond(&self, most: usize) -> Option<Spare> {
         let mut spares = self.spares.lock();
         (spares.len() > most).then(|| spares.remove(0))
     }
-}
-
-fn spare_name() -> String {
-    format!("{SPARE}{:016x}", rand::random::<u64>())
 }
 
 pub(super) fn ids(names: &[String]) -> impl Iterator<Item = SegmentId> {

@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use super::{
     Appended, Body, Position, SegmentId,
     commit::{Blocks, Commit, Kind},
-    segment::Segments,
+    runway::Runway,
+    segment::{Created, Segments},
 };
 use crate::{
     Error,
@@ -156,6 +157,7 @@ pub(super) struct Writer {
     file: Box<dyn DiskFile>,
     salt: u32,
     blocks: Blocks,
+    runway: Runway,
 }
 
 impl Writer {
@@ -164,19 +166,27 @@ impl Writer {
         let (disk, name) = (&segments.disk, id.to_string());
         let header = segments.header(id).expect("recovery ends in a segment");
         let file = disk.at(&name, || disk.open(&name, Access::WriteBlocks))?;
-        Ok((Self { file, salt: header.salt, blocks: Blocks::default() }, header.size))
+        Ok((
+            Self { file, salt: header.salt, blocks: Blocks::default(), runway: Runway::default() },
+            header.size,
+        ))
     }
 
     pub(super) fn write(&mut self, segments: &Segments, commit: &Commit) -> Result<(), Error> {
         let next = (commit.kind == Kind::Next)
             .then(|| segments.create(commit.at.segment.next(), commit.segment_size));
         let next = next.transpose()?;
-        let bytes = commit.encode(self.salt, &mut self.blocks);
+        let zeros = match commit.kind {
+            Kind::Records => self.runway.extend(commit.at.offset..commit.end().offset, commit.segment_size),
+            _ => 0,
+        };
+        let bytes = commit.encode(self.salt, zeros as usize, &mut self.blocks);
         if let Err(error) = self.file.write_at(bytes, commit.at.offset.into()).and_then(|()| self.file.sync())
         {
             return segments.disk.at(&commit.at.segment.to_string(), || Err(error));
         }
-        if let Some((file, header)) = next {
+        if let Some(Created { file, header, is_worn }) = next {
+            self.runway.enter(is_worn);
             (self.file, self.salt) = (file, header.salt);
         }
         Ok(())
