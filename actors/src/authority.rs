@@ -4,7 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName, DnType,
-    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKey, PublicKeyData,
+    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKey,
+    PublicKeyData,
 };
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
@@ -46,12 +47,17 @@ pub(crate) struct Authority {
     fingerprint: Fingerprint,
 }
 
+/// rcgen's default, P-384, makes a handshake several times as dear.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
+}
+
 impl Authority {
     pub(crate) fn create() -> Result<Certified, rcgen::Error> {
         let mut params = params(&format!("Waypost authority {:08x}", rand::random::<u32>()));
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Certified { certificate: params.self_signed(&key)?.pem(), key: PrivateKey(key.serialize_pem()) })
     }
 
@@ -84,7 +90,7 @@ impl Authority {
     }
 
     fn with_new_key(&self, params: &CertificateParams) -> Result<Certified, rcgen::Error> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Certified {
             certificate: params.signed_by(&key, &self.issuer)?.pem(),
             key: PrivateKey(key.serialize_pem()),

@@ -2,7 +2,7 @@
 
 use std::{io, path::Path, sync::Arc};
 
-use rcgen::{CertificateParams, KeyPair};
+use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
 use serde::{Deserialize, Serialize};
 use waypost_transport::{
     credentials::Credentials,
@@ -58,7 +58,9 @@ pub async fn enrol(invite: &Invite, options: &Options) -> Result<Credentials, Er
 }
 
 fn new_key() -> PrivateKey {
-    PrivateKey(KeyPair::generate().expect("the system has randomness").serialize_pem())
+    PrivateKey(
+        KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).expect("the system has randomness").serialize_pem(),
+    )
 }
 
 async fn redeem(invite: &Invite, key: PrivateKey, options: &Options) -> Result<Credentials, Error> {
