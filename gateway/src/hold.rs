@@ -114,6 +114,11 @@ impl Hold {
         while_newest(&self.superseded, self.receiver.next().map_err(client_error)).await
     }
 
+    /// As [`SealedReceiver::try_next`].
+    pub(crate) fn try_next(&mut self) -> Option<Delivery> {
+        self.receiver.try_next()
+    }
+
     /// As [`SealedReceiver::pull`].
     pub(crate) async fn pull(&mut self, pull: Pull, most: u64) -> Result<(), Error> {
         match while_newest(&self.superseded, self.receiver.pull(pull, most).map_err(client_error)).await {

@@ -14,7 +14,7 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout, timeout_at};
 use utoipa::{IntoParams, ToSchema};
-use waypost_client::{Claim, Delivery, Error, HoldEnd, MessageId, Name, Seq, Seqs};
+use waypost_client::{Claim, Delivery, Error, HoldEnd, Lane, MessageId, Name, Seq, Seqs};
 use waypost_transport::budget::Permit;
 
 use super::received::Received;
@@ -108,10 +108,13 @@ impl Answer<'_> {
             && self.shortage.is_none()
             && Instant::now() < deadline
             && let Ok(first) = timeout_at(deadline, hold.next()).await
-            && self.add(&first?)
         {
-            // A control message may have overtaken the one that it answers.
-            in_time(hold.drain(|delivery| self.add(&delivery))).await?;
+            let (first, second) = (first?, hold.try_next());
+            // A lone message goes at once. A control message may have overtaken the one that it answers.
+            let may_have_company = second.is_some() || first.lane() == Lane::Control;
+            if [first].iter().chain(&second).all(|delivery| self.add(delivery)) && may_have_company {
+                in_time(hold.drain(|delivery| self.add(&delivery))).await?;
+            }
         }
         Ok(())
     }
