@@ -33,16 +33,22 @@ pub(crate) struct Expiry {
     notices: Budget,
     round: Option<(BoxFuture<'static, Result<Applied, Error>>, Permit)>,
     last_round: Timestamp,
+    /// The next expiry, if it has been read since the last entry was applied.
+    known: Option<Option<Timestamp>>,
     alarm: Alarm,
 }
 
 impl Expiry {
     pub(crate) fn new(site: Arc<Site>, group: Group) -> Self {
-        let (round, last_round, alarm) = Default::default();
-        Self { site, group, notices: Budget::new(NOTICES), round, last_round, alarm }
+        let (round, last_round, known, alarm) = Default::default();
+        Self { site, group, notices: Budget::new(NOTICES), round, last_round, known, alarm }
     }
 
-    /// Must run after every entry that is applied, since any may bring the next expiry forward.
+    /// Any entry may bring the next expiry forward.
+    pub(crate) fn entry_applied(&mut self) {
+        self.known = None;
+    }
+
     pub(crate) fn advance(&mut self, cx: &mut Context) -> Result<(), Error> {
         if let Some((round, permit)) = &mut self.round {
             let Poll::Ready(Applied::Expired(ended)) = round.poll_unpin(cx)? else { return Ok(()) };
@@ -51,9 +57,10 @@ impl Expiry {
                     outbox.post(ToOutbox::Expired(seqs), permit.split(Load::one(0)));
                 }
             }
-            self.round = None;
+            (self.round, self.known) = (None, None);
         }
-        let Some(next) = self.group.read(|state| state.next_expiry())? else { return Ok(()) };
+        let next = self.known.map_or_else(|| self.group.read(|state| state.next_expiry()), Ok)?;
+        let Some(next) = *self.known.insert(next) else { return Ok(()) };
         let due = if next <= self.last_round { next } else { next.max(self.last_round.plus(GRAIN)) };
         let now = Timestamp::now();
         if now < due {

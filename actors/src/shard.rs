@@ -125,6 +125,7 @@ impl Shard {
                 for ((outbox, sequel, permit), applied) in returns.into_iter().zip(results) {
                     outbox.post(ToOutbox::Applied(sequel, applied), permit);
                 }
+                self.expiry.entry_applied();
             }
             self.expiry.advance(cx)?;
             if self.proposing.is_none()

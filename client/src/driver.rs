@@ -252,9 +252,9 @@ impl<'a> Session<'a> {
                 self.dispatch(now, arrival?)?;
             }
         }
-        let sent = Lane::BOTH.map(|lane| self.transmit(cx, lane)).contains(&true);
+        let sent = Lane::BOTH.map(|lane| self.transmit(cx, now, lane)).contains(&true);
         let heartbeat = self.heartbeat();
-        let acks_due = self.speak(now, heartbeat, sent || self.shared.is_closing());
+        let acks_due = self.speak(now, heartbeat, sent);
         self.link.control.outlet.flush(cx)?;
         self.link.data.outlet.flush(cx)?;
 
@@ -325,7 +325,7 @@ impl<'a> Session<'a> {
 
     /// Hands QUIC a few round trips' worth of batches. What waits longer waits in the queue,
     /// where recipients take turns and small messages gather into batches.
-    fn transmit(&mut self, cx: &mut Context, lane: Lane) -> bool {
+    fn transmit(&mut self, cx: &mut Context, now: Instant, lane: Lane) -> bool {
         if !self.shared.sending.lock().has_work(lane) {
             return false;
         }
@@ -335,7 +335,7 @@ impl<'a> Session<'a> {
             |room: Load| room.count > 0 && room.bytes > 0 && in_flight.used().bytes < 4 * round_trip;
         let mut sent = false;
         while is_open(in_flight.room()) || is_open(in_flight.watch(cx.waker())) {
-            let Some((frame, payload)) = self.shared.sending.lock().next_frame(lane, round_trip) else {
+            let Some((frame, payload)) = self.shared.sending.lock().next_frame(now, lane, round_trip) else {
                 break;
             };
             let ClientFrame::Send(batch) = &frame else {
@@ -356,6 +356,9 @@ impl<'a> Session<'a> {
     fn speak(&mut self, now: Instant, heartbeat: Duration, hurry: bool) -> Option<Instant> {
         let (mut receiving, mut calls) = (self.shared.receiving.lock(), self.shared.calls.lock());
         let mut awaited = self.shared.awaited.lock();
+        if self.shared.is_closing() {
+            receiving.acks.hurry();
+        }
         let heartbeat = |spoke| (now >= spoke + heartbeat).then_some(ClientFrame::Ping);
         while let Some(frame) = receiving
             .next_frame(now, hurry)

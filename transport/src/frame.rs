@@ -129,7 +129,7 @@ pub enum ClientFrame {
     Ack(Seqs),
     /// A request. Answered by [`RelayFrame::Reply`].
     Call(CallId, Request),
-    /// A heartbeat.
+    /// A heartbeat. It also asks that the acknowledgements so far be confirmed as soon as they can be.
     Ping,
     /// Asks for what is in the client's reply outbox, as a hold under [`Turn::REPLIES`].
     Collect(Name),

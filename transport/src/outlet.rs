@@ -165,6 +165,11 @@ impl Outlet {
         .await
     }
 
+    /// Whether anything was pushed that QUIC has not taken.
+    pub fn has_output(&self) -> bool {
+        !(self.staged.is_empty() && self.is_flushed())
+    }
+
     fn is_flushed(&self) -> bool {
         self.chunks.is_empty() && self.valve.as_ref().is_none_or(|valve| valve.waiting.is_empty())
     }

@@ -4,8 +4,8 @@ use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use aws_lc_rs::hmac;
 use quinn::{
-    AsyncUdpSocket, Connection, Endpoint, EndpointConfig, MtuDiscoveryConfig, Runtime, TokioRuntime,
-    TransportConfig, VarInt, congestion::CubicConfig,
+    AckFrequencyConfig, AsyncUdpSocket, Connection, Endpoint, EndpointConfig, MtuDiscoveryConfig, Runtime,
+    TokioRuntime, TransportConfig, VarInt, congestion::CubicConfig,
 };
 use quinn_proto::HashedConnectionIdGenerator;
 use socket2::{Domain, Socket, Type};
@@ -84,7 +84,12 @@ fn settings(remote: SocketAddr) -> TransportConfig {
         .max_idle_timeout(Some(IDLE_BACKSTOP.try_into().expect("within QUIC's bounds")));
     if is_loopback(remote) {
         let mut discovery = MtuDiscoveryConfig::default();
-        discovery.upper_bound(LOOPBACK_MTU);
+        // One probe for the whole step: each costs a handshake's worth of padding to parse.
+        discovery.upper_bound(LOOPBACK_MTU).minimum_change(LOOPBACK_MTU / 2);
+        // One acknowledgement for each UDP send of a bulk sender, and few between a request and its answer.
+        let mut frequency = AckFrequencyConfig::default();
+        frequency.ack_eliciting_threshold(9_u8.into());
+        config.ack_frequency_config(Some(frequency));
         config.mtu_discovery_config(Some(discovery)).initial_rtt(Duration::from_millis(20));
         // The usual first window is two such packets. With it full, even a close would not be sent.
         let mut congestion = CubicConfig::default();

@@ -100,6 +100,7 @@ impl Session {
             ClientFrame::Ack(seqs) => {
                 // The slots are free at once; only the confirmation waits for the disk.
                 self.window.iter_mut().for_each(|window| window.free(&seqs));
+                self.confirmations.are_wanted = false;
                 self.tell_own_outbox(permit, || ToOutbox::Ack(Caller::new(&line), seqs))?;
             }
             ClientFrame::Call(id, Request::Directory(request)) => {
@@ -119,7 +120,7 @@ impl Session {
             ClientFrame::Call(id, Request::Backup(request)) => {
                 crate::backup::answer(&self.site, Caller::new(&line), id, request, permit)
             }
-            ClientFrame::Ping => {}
+            ClientFrame::Ping => self.confirmations.are_wanted = true,
             ClientFrame::Collect(outbox) => return self.collect(outbox),
             ClientFrame::Collected(outbox, seqs) => return self.collected(outbox, seqs, permit),
         }

@@ -1,5 +1,6 @@
 //! The session actor: one peer's connection. It owns both streams and the ack window.
 
+mod confirmations;
 mod inbound;
 mod passage;
 mod published;
@@ -14,6 +15,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use confirmations::Confirmations;
 use parking_lot::Mutex;
 use passage::Passages;
 use ractor::ActorCell;
@@ -78,6 +80,7 @@ pub(crate) struct Session {
     /// The window of the client's reply outbox.
     replies: Option<Window>,
     last_turn: Option<Turn>,
+    confirmations: Confirmations,
     waits: Budget,
     receipts: Budget,
     /// Outboxes that may hold a wait of this session's.
@@ -129,6 +132,7 @@ impl Session {
                 window: None,
                 replies: None,
                 last_turn: None,
+                confirmations: Confirmations::default(),
                 waits,
                 receipts: Budget::new(RECEIPTS),
                 waiting_at: HashSet::new(),
@@ -213,13 +217,22 @@ impl Session {
     }
 
     fn flush(&mut self, cx: &mut Context, now: Instant) -> Result<Option<Instant>, Hangup> {
+        let Link { control, data, .. } = &mut self.link;
+        for permit in self.confirmations.take(now, control.outlet.has_output() || data.outlet.has_output()) {
+            control.outlet.push(&RelayFrame::Acked, Bytes::new(), Some(permit));
+        }
         self.link.control.outlet.flush(cx)?;
         self.link.data.outlet.flush(cx)?;
         // The client's own session keeps the time, and a node that falls silent loses its connection.
         if self.line.is_guest {
             return Ok(None);
         }
-        Ok(self.stranding(now)?.into_iter().chain([self.deadline(now)?]).min())
+        Ok(self
+            .stranding(now)?
+            .into_iter()
+            .chain(self.confirmations.due())
+            .chain([self.deadline(now)?])
+            .min())
     }
 
     fn deadline(&self, now: Instant) -> Result<Instant, Hangup> {
@@ -256,8 +269,12 @@ impl Session {
 impl Behavior for Session {
     type Message = ToSession;
 
-    fn handle(&mut self, _: Instant, message: ToSession, permit: Permit) -> Result<(), Fault> {
+    fn handle(&mut self, now: Instant, message: ToSession, permit: Permit) -> Result<(), Fault> {
         match message {
+            // A guest does not hear the client's pings.
+            ToSession::Emit(_, RelayFrame::Acked) if !self.line.is_guest => {
+                self.confirmations.owe(now, permit)
+            }
             ToSession::Emit(lane, mut frame) => {
                 if let RelayFrame::HoldEnded(turn, _) = frame {
                     self.close_window(turn);

@@ -14,7 +14,7 @@ const MAX_UNCONFIRMED: usize = 16;
 
 /// Counts the calls that acknowledged something.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Ticket(u64);
+pub(crate) struct Ticket(u64);
 
 #[derive(Default)]
 pub(crate) struct Acks {
@@ -30,6 +30,10 @@ pub(crate) struct Acks {
     unconfirmed: VecDeque<(Seqs, Ticket)>,
     issued: Ticket,
     confirmed: Ticket,
+    /// Somebody waits until this is confirmed.
+    awaited: Ticket,
+    /// Whether the relay has been told so since the last frame. Otherwise it takes its time.
+    has_pressed: bool,
 }
 
 impl Acks {
@@ -63,9 +67,15 @@ impl Acks {
     }
 
     /// Sends what waits without delay. The ticket is confirmed when all so far are.
-    pub(super) fn hurry(&mut self) -> Ticket {
+    pub(crate) fn hurry(&mut self) -> Ticket {
         self.urgent |= self.are_waiting();
+        self.awaited = self.issued;
         self.issued
+    }
+
+    /// Whether to ask the relay now for the confirmations that it owes.
+    pub(super) fn press(&mut self) -> bool {
+        !self.is_confirmed(self.awaited) && !std::mem::replace(&mut self.has_pressed, true)
     }
 
     pub(super) fn is_confirmed(&self, ticket: Ticket) -> bool {
@@ -103,7 +113,7 @@ impl Acks {
         let seqs = self.waiting.take_ranges(MAX_RANGES);
         self.urgent = self.are_waiting();
         let covers = if self.urgent { Ticket::default() } else { self.issued };
-        (self.load, self.due) = (Load::ZERO, None);
+        (self.load, self.due, self.has_pressed) = (Load::ZERO, None, false);
         self.unconfirmed.push_back((seqs.clone(), covers));
         Some(seqs)
     }
@@ -140,5 +150,18 @@ mod tests {
         assert_eq!(acks.take(start + DELAY, true), Some((6..10).into()));
         acks.confirm_oldest();
         assert!(acks.are_confirmed());
+    }
+
+    #[test]
+    fn the_relay_is_pressed_once_after_each_frame_while_somebody_waits() {
+        let (mut acks, now) = (Acks::default(), Instant::now());
+        acks.add(1..2, 10);
+        acks.take(now, true);
+        assert!(!acks.press());
+        acks.hurry();
+        assert_eq!([acks.press(), acks.press()], [true, false]);
+        acks.disconnected();
+        acks.take(now, true);
+        assert!(acks.press());
     }
 }

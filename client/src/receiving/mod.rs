@@ -62,6 +62,9 @@ impl Receiving {
         if let Some(seqs) = self.acks.take(now, hurry || has_more) {
             return Some(ClientFrame::Ack(seqs));
         }
+        if self.acks.press() {
+            return Some(ClientFrame::Ping);
+        }
         if self.acks.are_waiting() {
             return None;
         }

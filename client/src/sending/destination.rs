@@ -10,7 +10,7 @@ use waypost_transport::{
     message::{Record, count_within, record_size},
 };
 
-use super::{Breaker, Message, Pending, batch::Batch};
+use super::{Breaker, Message, Pending, batch::Batch, flight::Departure};
 use crate::{Deferral, Lane, Load, Name, Refusal, SizeLimit, Timestamp};
 
 /// A batch that is not full waits, and grows, while two are unanswered. Among this many
@@ -41,6 +41,8 @@ pub(super) struct Destination {
     pub(super) reported: Option<Deferral>,
     /// Whether it stands in the queue's rota.
     pub(super) scheduled: bool,
+    /// Of the oldest unanswered batch, if it left alone.
+    pub(super) departure: Option<Departure>,
 }
 
 /// After a refusal, bodies travel only once the relay has said that it has room for them.
@@ -69,6 +71,7 @@ impl Destination {
             eager: 1,
             reported: None,
             scheduled: false,
+            departure: None,
         }
     }
 
@@ -78,6 +81,10 @@ impl Destination {
 
     pub(super) fn load(&self) -> Load {
         self.load
+    }
+
+    pub(super) fn unanswered(&self) -> usize {
+        self.sent.len()
     }
 
     /// The refusal that holds its messages back.
@@ -243,6 +250,7 @@ impl Destination {
 
     pub(super) fn disconnected(&mut self) {
         self.setbacks += u32::from(!self.sent.is_empty());
+        self.departure = None;
         for mut batch in self.sent.drain(..) {
             batch.doubt();
             self.bounced.push(batch);

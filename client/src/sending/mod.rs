@@ -2,6 +2,7 @@
 
 mod batch;
 mod destination;
+mod flight;
 mod outcome;
 mod queue;
 

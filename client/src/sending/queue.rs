@@ -11,7 +11,7 @@ use waypost_transport::{
     message::record_size,
 };
 
-use super::{Breaker, Message, NotStored, Pending, destination::Destination};
+use super::{Breaker, Message, NotStored, Pending, destination::Destination, flight::Flight};
 use crate::{Deferral, Error, Event, Lane, Load, Name, Options, Refusal, SizeLimit};
 
 #[derive(Default)]
@@ -22,6 +22,7 @@ struct LaneQueue {
     rota: VecDeque<Name>,
     /// The sum of the destinations' loads. Each lane has the capacity to itself.
     load: Load,
+    flight: Flight,
 }
 
 pub(crate) struct Sending {
@@ -74,7 +75,8 @@ impl Sending {
     }
 
     pub(crate) fn has_work(&self, lane: Lane) -> bool {
-        !self.lanes[lane as usize].rota.is_empty()
+        let LaneQueue { rota, flight, .. } = &self.lanes[lane as usize];
+        !rota.is_empty() && flight.has_room()
     }
 
     /// Queues `message` unless a window is full. The flag tells whether the driver must look.
@@ -129,12 +131,22 @@ impl Sending {
     }
 
     /// The next frame for `lane`'s stream.
-    pub(crate) fn next_frame(&mut self, lane: Lane, frame_bytes: u64) -> Option<(ClientFrame, Bytes)> {
+    pub(crate) fn next_frame(
+        &mut self,
+        now: Instant,
+        lane: Lane,
+        bytes: u64,
+    ) -> Option<(ClientFrame, Bytes)> {
         let limit = self.size_limit;
-        while let Some(to) = self.lanes[lane as usize].rota.pop_front() {
-            let frame = self.update(&to, lane, |destination| {
+        while self.has_work(lane) {
+            let to = self.lanes[lane as usize].rota.pop_front()?;
+            let frame = self.update(&to, lane, |destination, flight| {
                 destination.scheduled = false;
-                destination.next_frame(limit, frame_bytes)
+                let frame = destination.next_frame(limit, bytes)?;
+                if destination.unanswered() == 1 {
+                    destination.departure = Some(flight.depart(now));
+                }
+                Some(frame)
             });
             if let Some(frame) = frame.flatten() {
                 return Some(frame);
@@ -144,12 +156,17 @@ impl Sending {
     }
 
     pub(crate) fn answered(&mut self, now: Instant, answer: Answer) -> Result<(), Malformed> {
-        let (to, lane) = (answer.to.clone(), answer.lane);
-        self.update(&to, lane, |destination| destination.answered(now, answer)).unwrap_or(Ok(()))
+        let (to, lane, mut departure) = (answer.to.clone(), answer.lane, None);
+        let outcome = self.update(&to, lane, |destination, _| {
+            departure = destination.departure.take();
+            destination.answered(now, answer)
+        });
+        self.lanes[lane as usize].flight.answered(now, departure);
+        outcome.unwrap_or(Ok(()))
     }
 
     pub(crate) fn room(&mut self, to: &Name, lane: Lane, allowance: Load) {
-        self.update(to, lane, |destination| destination.room(allowance));
+        self.update(to, lane, |destination, _| destination.room(allowance));
     }
 
     pub(crate) fn connected(&mut self, size_limit: SizeLimit) {
@@ -159,6 +176,7 @@ impl Sending {
     pub(crate) fn disconnected(&mut self) {
         let link = self.link_progressed.take();
         self.online = false;
+        self.lanes.iter_mut().for_each(|lane| lane.flight = Flight::default());
         self.update_all(|destination| {
             destination.credit(link);
             destination.disconnected();
@@ -197,19 +215,24 @@ impl Sending {
     fn update_all(&mut self, mut change: impl FnMut(&mut Destination)) {
         for lane in Lane::BOTH {
             for to in self.lanes[lane as usize].destinations.keys().cloned().collect::<Vec<_>>() {
-                self.update(&to, lane, &mut change);
+                self.update(&to, lane, |destination, _| change(destination));
             }
         }
     }
 
     /// Every change to a destination but a push passes here, which keeps the totals and the rota true.
-    fn update<T>(&mut self, to: &Name, lane: Lane, change: impl FnOnce(&mut Destination) -> T) -> Option<T> {
+    fn update<T>(
+        &mut self,
+        to: &Name,
+        lane: Lane,
+        change: impl FnOnce(&mut Destination, &mut Flight) -> T,
+    ) -> Option<T> {
         let lane = &mut self.lanes[lane as usize];
         let company = lane.destinations.len();
         let destination = lane.destinations.get_mut(to)?;
         destination.set_company(company);
         let before = destination.load();
-        let outcome = change(destination);
+        let outcome = change(destination, &mut lane.flight);
         if !self.wait_for_room {
             destination.give_up_if_refused();
         }
