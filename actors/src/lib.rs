@@ -1,20 +1,5 @@
 //! A Waypost node: supervised ractor actors between QUIC and the store.
 //!
-//! ```text
-//! node (rest-for-one)
-//! ├── log            the store: commit log, Raft groups, checkpoints
-//! ├── cluster        the other nodes, and where groups belong
-//! ├── directory      peers, invites, pauses and rates
-//! ├── group/0..8     follows one Raft group; while this node leads it:
-//! │   └── shard/1..8     gathers commands into Raft entries
-//! │       └── outbox/<name>      admits and delivers; started on demand, stopped when idle
-//! ├── sessions
-//! │   ├── session/<peer>     one per connection
-//! │   ├── guest/<peer>       stands in for a session on another node
-//! │   └── node/<name>        a connection from another node
-//! └── listener       started last, stopped first
-//! ```
-//!
 //! ```no_run
 //! use waypost_actors::{Node, NodeOptions};
 //!
