@@ -10,6 +10,7 @@ mod recovery;
 mod remnants;
 mod runway;
 mod segment;
+mod vigil;
 mod writer;
 
 use std::{
@@ -273,9 +274,11 @@ impl Log {
         activity.notify_one();
         let mut writer = writer.lock();
         while let Some(commit) = { queue.lock().next_commit() } {
+            writer.vigil.end();
             let outcome = writer.write(segments, &commit).map(|()| commit.end());
             let waiters = queue.lock().finished(outcome.clone());
             waiters.into_iter().for_each(|done| done(outcome.clone().map(drop)));
+            writer.vigil.keep(|| queue.try_lock().is_some_and(|queue| queue.has_commits()));
         }
     }
 
@@ -314,7 +317,7 @@ impl Log {
         self.0.queue.lock().latest()
     }
 
-    /// The bytes that commits have taken since the log was opened.
+    /// The room that commits have taken since the log was opened, with the ends of segments that they skipped.
     pub fn appended_bytes(&self) -> u64 {
         self.0.queue.lock().appended_bytes()
     }

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 /// A larger commit spreads the cost over enough bytes by itself.
 const SMALL: u32 = 64 << 10;
-const LONGEST: u32 = 512 << 10;
+/// More would hold up the commit that writes them for long enough to show.
+const LONGEST: u32 = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct Runway {

@@ -7,6 +7,7 @@ use super::{
     commit::{Blocks, Commit, Kind},
     runway::Runway,
     segment::{Created, Segments},
+    vigil::Vigil,
 };
 use crate::{
     Error,
@@ -106,6 +107,7 @@ impl Queue {
 
     fn start(&mut self, kind: Kind, size: usize) {
         if !self.fits(self.end, size) {
+            self.appended_bytes += u64::from(self.segment_size - self.end.offset) + BLOCK as u64;
             self.segment_size = self.usual_segment_size.max((size + 2 * BLOCK) as u32);
             self.commits.push_back(Commit::new(self.end, Kind::Next, self.segment_size));
             self.end = Position::first_in(self.end.segment.next());
@@ -125,6 +127,10 @@ impl Queue {
     pub(super) fn wait(&mut self, waiter: Waiter) -> bool {
         self.waiters.push_back((self.latest.0, waiter));
         !std::mem::replace(&mut self.writing, true)
+    }
+
+    pub(super) fn has_commits(&self) -> bool {
+        !self.commits.is_empty()
     }
 
     /// With `None`, the writer has stopped.
@@ -158,6 +164,7 @@ pub(super) struct Writer {
     salt: u32,
     blocks: Blocks,
     runway: Runway,
+    pub(super) vigil: Vigil,
 }
 
 impl Writer {
@@ -166,10 +173,8 @@ impl Writer {
         let (disk, name) = (&segments.disk, id.to_string());
         let header = segments.header(id).expect("recovery ends in a segment");
         let file = disk.at(&name, || disk.open(&name, Access::WriteBlocks))?;
-        Ok((
-            Self { file, salt: header.salt, blocks: Blocks::default(), runway: Runway::default() },
-            header.size,
-        ))
+        let (blocks, runway, vigil) = Default::default();
+        Ok((Self { file, salt: header.salt, blocks, runway, vigil }, header.size))
     }
 
     pub(super) fn write(&mut self, segments: &Segments, commit: &Commit) -> Result<(), Error> {

@@ -59,7 +59,7 @@ impl State {
     }
 
     /// How a message died, if it is a dead letter.
-    pub(super) fn death_of(&self, name: &Name, seq: Seq) -> Result<Option<Death>, Error> {
+    pub fn death_of(&self, name: &Name, seq: Seq) -> Result<Option<Death>, Error> {
         Ok(self.graves(name, seq..seq.saturating_add(1)).next().transpose()?.map(|grave| grave.death))
     }
 
