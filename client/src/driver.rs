@@ -252,7 +252,9 @@ impl<'a> Session<'a> {
                 self.dispatch(now, arrival?)?;
             }
         }
+        self.shared.sending.lock().pass_stuck(now);
         let sent = Lane::BOTH.map(|lane| self.transmit(cx, now, lane)).contains(&true);
+        let stuck_due = self.shared.sending.lock().stuck_due();
         let heartbeat = self.heartbeat();
         let acks_due = self.speak(now, heartbeat, sent);
         self.link.control.outlet.flush(cx)?;
@@ -265,7 +267,7 @@ impl<'a> Session<'a> {
             let detail = format!("the relay has received nothing for {:?}", self.welcome.stall);
             return Err(Hangup::Local(Ending::Stalled, detail));
         }
-        Ok([acks_due, stalls].into_iter().flatten().fold(self.spoke + heartbeat, Instant::min))
+        Ok([acks_due, stuck_due, stalls].into_iter().flatten().fold(self.spoke + heartbeat, Instant::min))
     }
 
     fn dispatch(

@@ -61,6 +61,9 @@ impl Session {
         stream: Lane,
         arrival: Arrival<ClientFrame>,
     ) -> Accepted {
+        if let ClientFrame::Ack(_) | ClientFrame::Ping = arrival.head {
+            self.confirmations.are_wanted = matches!(arrival.head, ClientFrame::Ping);
+        }
         // A guest's frames were checked where they came in.
         match if self.line.is_guest { Ok(()) } else { check(stream, &arrival.head, &arrival.payload) } {
             Ok(()) => self.route(now, stream, arrival),
@@ -100,7 +103,6 @@ impl Session {
             ClientFrame::Ack(seqs) => {
                 // The slots are free at once; only the confirmation waits for the disk.
                 self.window.iter_mut().for_each(|window| window.free(&seqs));
-                self.confirmations.are_wanted = false;
                 self.tell_own_outbox(permit, || ToOutbox::Ack(Caller::new(&line), seqs))?;
             }
             ClientFrame::Call(id, Request::Directory(request)) => {
@@ -120,7 +122,7 @@ impl Session {
             ClientFrame::Call(id, Request::Backup(request)) => {
                 crate::backup::answer(&self.site, Caller::new(&line), id, request, permit)
             }
-            ClientFrame::Ping => self.confirmations.are_wanted = true,
+            ClientFrame::Ping => {}
             ClientFrame::Collect(outbox) => return self.collect(outbox),
             ClientFrame::Collected(outbox, seqs) => return self.collected(outbox, seqs, permit),
         }

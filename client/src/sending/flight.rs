@@ -9,6 +9,8 @@ use tokio::time::Instant;
 const LEAST: u64 = 128;
 /// One more is allowed for each of these in the quickest answer, so a far relay or a slow disk is kept busy too.
 const SPACING: Duration = Duration::from_micros(10);
+/// If nothing has been answered for this long, what is out is stuck, perhaps at one shard.
+const STUCK_AFTER: Duration = Duration::from_millis(100);
 
 /// When a batch left, and as which.
 #[derive(Debug, Clone, Copy)]
@@ -20,6 +22,7 @@ pub(super) struct Flight {
     /// A batch that a later one has passed is stuck rather than queued, and holds back no other recipient.
     passed: u64,
     quickest: Option<Duration>,
+    latest: Option<Instant>,
 }
 
 impl Flight {
@@ -28,7 +31,19 @@ impl Flight {
         self.departed - self.passed < LEAST + more
     }
 
+    /// When room will be made without an answer.
+    pub(super) fn due(&self) -> Option<Instant> {
+        self.latest.filter(|_| !self.has_room()).map(|latest| latest + STUCK_AFTER)
+    }
+
+    pub(super) fn expire(&mut self, now: Instant) {
+        if self.due().is_some_and(|due| now >= due) {
+            self.passed = self.departed;
+        }
+    }
+
     pub(super) fn depart(&mut self, now: Instant) -> Departure {
+        self.latest = Some(now);
         self.departed += 1;
         Departure(self.departed, now)
     }
@@ -60,5 +75,9 @@ mod tests {
         assert_eq!(last.len(), 1);
         flight.answered(now + Duration::from_micros(100_005), Some(last[0]));
         assert_eq!(fill(&mut flight).len(), 10_128);
+        flight.expire(now + STUCK_AFTER / 2);
+        assert_eq!((flight.has_room(), flight.due()), (false, Some(now + STUCK_AFTER)));
+        flight.expire(now + STUCK_AFTER);
+        assert_eq!((flight.has_room(), flight.due()), (true, None));
     }
 }

@@ -79,6 +79,16 @@ impl Sending {
         !rota.is_empty() && flight.has_room()
     }
 
+    /// Lets batches go past those that are stuck.
+    pub(crate) fn pass_stuck(&mut self, now: Instant) {
+        self.lanes.iter_mut().for_each(|lane| lane.flight.expire(now));
+    }
+
+    /// When that next has something to do.
+    pub(crate) fn stuck_due(&self) -> Option<Instant> {
+        self.lanes.iter().filter_map(|lane| lane.flight.due()).min()
+    }
+
     /// Queues `message` unless a window is full. The flag tells whether the driver must look.
     pub(super) fn offer(
         &mut self,
