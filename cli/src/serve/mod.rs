@@ -5,7 +5,7 @@ mod deadline;
 mod http;
 pub(crate) mod review;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{convert::Infallible, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result};
 use tokio::io;
@@ -68,6 +68,7 @@ pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
         let (mut stdin, mut sink) = (io::stdin(), io::sink());
         tokio::select! {
             failure = node.failed() => Err(anyhow::Error::from(failure)),
+            never = release_memory() => match never {},
             _ = io::copy(&mut stdin, &mut sink), if args.tethered => Ok(()),
         }
     };
@@ -82,4 +83,15 @@ pub(crate) async fn run(args: Args, context: &Context) -> Result<()> {
         .await;
     served?;
     Ok(stopped.context("stopped at once by a second signal; the next start recovers")??)
+}
+
+/// The allocator gives freed pages back only in the course of other work, so an idle node would
+/// stay as large as its last burst made it.
+async fn release_memory() -> Infallible {
+    // In KiB. By default only whole huge pages go back, and one live block keeps 2 MiB.
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, 64);
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        mimalloc::collect(false);
+    }
 }
