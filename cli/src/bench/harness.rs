@@ -276,7 +276,9 @@ mod tests {
 
     impl Recipient for mpsc::Receiver<Vec<u8>> {
         async fn receive(&mut self, tally: &mut Tally) -> Result<()> {
-            Ok(tally.record(&self.recv().await.context("the pipe ended")?)?)
+            // A relay outlives its sender.
+            let Some(body) = self.recv().await else { return std::future::pending().await };
+            Ok(tally.record(&body)?)
         }
 
         async fn confirm_acks(&mut self) -> Result<()> {

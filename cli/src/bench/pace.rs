@@ -1,10 +1,12 @@
 //! A fixed offered load: each message has its time, whatever became of those before it.
 
 use std::{
+    num::NonZeroU64,
     thread,
     time::{Duration, Instant},
 };
 
+use rustix::thread::set_current_timer_slack;
 use tokio::sync::watch;
 
 /// When messages are sent.
@@ -41,6 +43,8 @@ impl Metronome {
     pub(super) fn start(pace: Pace, start: Instant) -> Self {
         let (tick, ticks) = watch::channel(());
         thread::spawn(move || {
+            // By default the kernel may end a sleep 50 µs late.
+            set_current_timer_slack(Some(NonZeroU64::MIN)).expect("any thread may set its own");
             while tick.send(()).is_ok() {
                 let now = start.elapsed();
                 thread::sleep(pace.time_of(pace.due_by(now)) - now);

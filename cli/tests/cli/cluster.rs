@@ -101,7 +101,7 @@ fn without_a_majority_nothing_is_stored_until_a_survivor_is_recovered() {
 #[test]
 fn a_bad_invite_is_named_and_makes_no_node() {
     let (relay, newcomer) = (Relay::with_peers(), Relay::new());
-    newcomer.serve().arg("--join").arg("wp1.abc").fails(1, "cut short or mistyped");
+    newcomer.serve().arg("--join").arg("wp1.abc").fails(1, "cut short, mistyped");
     let for_a_peer = relay.admin("peer invite bob").ok().text();
     newcomer.serve().arg("--join").arg(for_a_peer.trim()).fails(1, "not a node's");
     assert!(!newcomer.path("node/node.toml").exists());

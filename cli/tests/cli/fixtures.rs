@@ -116,7 +116,9 @@ fn a_crashed_nodes_home_opens_whole_and_its_long_absent_peers_log_in_anew_with_t
         let (_node, url) = serve(relay.serve().env("WAYPOST_LEASE", "24h"));
         check_node(&relay, &url);
         // A restore does not bring back how messages ended.
-        for (id, state) in [("bob-checkpoint:8", "blocked"), ("bob-log:8", "blocked"), ("bob-log:1", "acknowledged")] {
+        for (id, state) in
+            [("bob-checkpoint:8", "blocked"), ("bob-log:8", "blocked"), ("bob-log:1", "acknowledged")]
+        {
             assert_eq!(fields(relay.admin("trace").arg(id), "state"), json!([[state]]));
         }
 

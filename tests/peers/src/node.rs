@@ -24,8 +24,8 @@ use crate::{
 };
 
 const HOME: &str = "home";
-/// A node makes a checkpoint within two seconds of a change.
-const QUIET: Duration = Duration::from_secs(3);
+/// Its idle threads end after 10 s, and only then give up their memory.
+const QUIET: Duration = Duration::from_secs(12);
 
 pub(crate) struct Node {
     pub(crate) server: Server,

@@ -35,6 +35,11 @@ impl Case {
         self == Self::FixedLoad
     }
 
+    /// Whether one thread is plenty for the clients.
+    pub(crate) fn is_light(self) -> bool {
+        matches!(self, Self::OneAtATime | Self::FixedLoad | Self::JobLatency)
+    }
+
     /// Higher is better.
     pub(crate) fn merit(self, measured: &Measurement) -> f64 {
         match (self.is_paced(), measured.is_cut) {

@@ -32,7 +32,7 @@ use crate::{chosen, rig::Rig, seconds, table};
 const TRIAL: Duration = Duration::from_secs(1);
 /// A peer that drains for this much longer than it was sent to is stopped. The limits on messages
 /// in flight are the same for all, and a slow mode takes minutes to work them off.
-const GRACE: Duration = Duration::from_secs(1);
+const GRACE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(crate) struct Comparison {
@@ -99,7 +99,7 @@ impl Contest<'_> {
     }
 
     async fn best_setup(&self, system: System) -> Result<Setup> {
-        let setups = system.setups(self.case.is_paced());
+        let setups = system.setups(self.case);
         let mut best = (f64::MIN, setups[0]);
         for &setup in setups.iter().filter(|_| setups.len() > 1) {
             let merit =
@@ -120,7 +120,7 @@ impl Contest<'_> {
             cutoff: (setup.mode.system() != System::Waypost).then_some(2 * time + GRACE),
             ..usual
         };
-        let run = setup.mode.run(rig, workload, args.three_nodes).await;
+        let run = setup.run(rig, workload, args.three_nodes).await;
         let run = run.with_context(|| format!("{case}, {setup}"))?;
         let Run { measured, .. } = run;
         let tail =

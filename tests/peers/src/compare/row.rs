@@ -85,7 +85,7 @@ mod tests {
                 Measurement { messages, elapsed, latency, is_cut: p99 == 0, ..Measurement::default() };
             Run { measured, peak_memory: ByteSize::mib(7) }
         };
-        Row::of(case, false, system.setups(false)[0], rounds.iter().map(run).collect())
+        Row::of(case, false, system.setups(Case::Small)[0], rounds.iter().map(run).collect())
     }
 
     #[test]

@@ -2,12 +2,14 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
+use tokio::{runtime, sync::oneshot, task::spawn_blocking};
 use waypost::bench::{Measurement, Workload};
 
 use super::{
+    case::Case,
     nats::{self, Publishing},
     replicated,
     valkey::{self, Adding, Log},
@@ -22,12 +24,17 @@ pub(crate) enum System {
 }
 
 impl System {
-    /// The ways to try it. Waypost has one: its client gathers by itself.
-    pub(crate) fn setups(self, is_paced: bool) -> Vec<Setup> {
-        let ways = if is_paced && self != Self::Waypost { &[true, false][..] } else { &[false] };
-        ways.iter()
-            .flat_map(|&gathers| self.modes().iter().map(move |&mode| Setup { mode, gathers }))
-            .collect()
+    /// The ways to try it. Waypost's client gathers by itself.
+    pub(crate) fn setups(self, case: Case) -> Vec<Setup> {
+        let either = |is_open| if is_open { &[false, true][..] } else { &[false] };
+        let mut setups = Vec::new();
+        for &mode in self.modes() {
+            for &gathers in either(case.is_paced() && self != Self::Waypost) {
+                let threads = either(case.is_light()).iter();
+                setups.extend(threads.map(|&on_one_thread| Setup { mode, gathers, on_one_thread }));
+            }
+        }
+        setups
     }
 
     fn modes(self) -> &'static [Mode] {
@@ -62,6 +69,27 @@ pub(crate) struct Setup {
     pub(crate) mode: Mode,
     /// See [`waypost::bench::Pace::gathers`].
     pub(crate) gathers: bool,
+    /// Whether the clients share one thread, which spares a light load their wake-ups.
+    on_one_thread: bool,
+}
+
+impl Setup {
+    pub(crate) async fn run(self, rig: &Rig, workload: Workload, is_replicated: bool) -> Result<Run> {
+        if !self.on_one_thread {
+            return self.mode.run(rig, workload, is_replicated).await;
+        }
+        // Dropping the guard ends the run, and with it the server.
+        let (rig, (_guard, dropped)) = (rig.clone(), oneshot::channel::<()>());
+        let run = move || {
+            runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+                tokio::select! {
+                    run = Box::pin(self.mode.run(&rig, workload, is_replicated)) => run,
+                    _ = dropped => bail!("interrupted"),
+                }
+            })
+        };
+        spawn_blocking(run).await?
+    }
 }
 
 /// A system and how it is run.
@@ -95,7 +123,7 @@ impl Mode {
     }
 
     /// Starts a server with new data, measures it, and removes it.
-    pub(crate) async fn run(self, rig: &Rig, workload: Workload, is_replicated: bool) -> Result<Run> {
+    async fn run(self, rig: &Rig, workload: Workload, is_replicated: bool) -> Result<Run> {
         let data = rig.data()?;
         let (server, measured) = match self {
             Self::Waypost if is_replicated => return replicated::waypost(rig, workload, data.path()).await,
@@ -124,7 +152,7 @@ impl Mode {
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let manner = match self.mode {
-            Mode::Waypost => return System::Waypost.fmt(f),
+            Mode::Waypost => "",
             Mode::Nats(Publishing::Plain) => "plain",
             Mode::Nats(Publishing::Atomic) => "atomic batches",
             Mode::Nats(Publishing::Fast) => "fast batches",
@@ -133,6 +161,11 @@ impl fmt::Display for Setup {
             Mode::Valkey(Adding::Transaction, Log::Rewritten) => "transactions",
             Mode::Valkey(Adding::Transaction, Log::Growing) => "transactions, no rewrites",
         };
-        write!(f, "{} ({manner}{})", self.mode.system(), if self.gathers { ", gathered" } else { "" })
+        let traits =
+            [(!manner.is_empty(), manner), (self.gathers, "gathered"), (self.on_one_thread, "one thread")];
+        match &*Vec::from_iter(traits.into_iter().filter_map(|(has, word)| has.then_some(word))) {
+            [] => self.mode.system().fmt(f),
+            words => write!(f, "{} ({})", self.mode.system(), words.join(", ")),
+        }
     }
 }

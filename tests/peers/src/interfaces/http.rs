@@ -3,8 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use base64::{Engine, engine::general_purpose::STANDARD};
-use serde::{Deserialize, Serialize};
+use base64::{
+    Engine,
+    engine::{Simd, general_purpose::PAD},
+};
+use futures_util::future::try_join_all;
+use reqwest::Method;
+use serde::Deserialize;
 use serde_json::json;
 use waypost::bench::{Burst, Length, Recipient, Sender, Tally, Workload, measure};
 use waypost_client::{Name, Profile};
@@ -21,8 +26,9 @@ const PARKING: Duration = Duration::from_millis(10);
 
 impl Recipient for Web {
     async fn receive(&mut self, tally: &mut Tally) -> Result<()> {
+        let base64 = Simd::standard(PAD);
         for Received { body, body_base64 } in self.poll().await? {
-            let binary = body_base64.map(|text| STANDARD.decode(text)).transpose()?;
+            let binary = body_base64.map(|text| base64.decode(text)).transpose()?;
             tally.record(&binary.or(body.map(String::into_bytes)).unwrap_or_default())?;
         }
         Ok(())
@@ -41,22 +47,22 @@ struct Poster {
 
 impl Sender for Poster {
     async fn send(&mut self, burst: &mut Burst) -> Result<()> {
-        #[derive(Serialize)]
-        struct Outgoing<'a> {
-            to: &'a Name,
-            body_base64: String,
-        }
         #[derive(Deserialize)]
         struct Sent {
             status: String,
         }
-        let mut list = Vec::with_capacity(burst.remaining());
+        // Written by hand, so that this program leaves more of the two cores to the node.
+        let (count, base64) = (burst.remaining(), Simd::standard(PAD));
+        let (opening, mut list) = (format!(r#"{{"to":"{}","body_base64":""#, self.to), String::from("["));
         while let Some((_, body)) = burst.next_message() {
-            list.push(Outgoing { to: &self.to, body_base64: STANDARD.encode(body) });
+            list.push_str(&opening);
+            base64.encode_string(body, &mut list);
+            list.push_str(if burst.remaining() > 0 { r#""},"# } else { r#""}]"# });
         }
-        let outcomes: Vec<Sent> = self.web.post("/v1/messages", &list).await?.json().await?;
+        let response = self.web.request(Method::POST, "/v1/messages").body(list).send().await?;
+        let outcomes: Vec<Sent> = response.error_for_status()?.json().await?;
         let stored = outcomes.iter().filter(|sent| sent.status == "stored").count();
-        ensure!(stored == list.len(), "{stored} of {} were stored", list.len());
+        ensure!(stored == count, "{stored} of {count} were stored");
         Ok(())
     }
 
@@ -73,16 +79,19 @@ async fn pair(node: &Node, label: &str) -> Result<(Poster, Web)> {
 
 pub(super) async fn rows(node: &Node, span: Duration) -> Result<()> {
     for (size, list) in [(128, 1000), (1 << 10, 1000), (64 << 10, 64)] {
-        let (poster, poller) = pair(node, &format!("lists-{size}")).await?;
         // A burst is a quarter of what is in flight.
         let workload =
             Workload { in_flight: (4 * list).try_into()?, ..Workload::new(size, Length::Time(span)) };
-        let measured = measure(workload, poster, vec![poller]).await?;
-        Figures {
-            note: format!("lists of {list}"),
-            ..Figures::counted(measured.messages, size, measured.elapsed)
+        for (pairs, interface) in [(1, "HTTP, one sender and poller"), (4, "HTTP, four of each")] {
+            let runs = (0..pairs).map(async |number| {
+                let (poster, poller) = pair(node, &format!("lists-{size}-{pairs}-{number}")).await?;
+                measure(workload, poster, vec![poller]).await
+            });
+            let runs = try_join_all(runs).await?;
+            let elapsed = runs.iter().map(|run| run.elapsed).max().unwrap_or_default();
+            let figures = Figures::counted(runs.iter().map(|run| run.messages).sum(), size, elapsed);
+            Figures { note: format!("lists of {list}"), ..figures }.print(interface, Shape::Plain(size));
         }
-        .print("HTTP, sent, polled and acknowledged", Shape::Plain(size));
     }
     Figures::default().timed(wakes(node, span).await?).print("HTTP, to a parked poll", Shape::Plain(128));
     Ok(())

@@ -27,7 +27,7 @@ const IDLE: Duration = Duration::from_secs(3);
 pub(super) async fn table(rig: &Rig, counts: &[NonZeroUsize]) -> Result<()> {
     table::head(
         0,
-        "Connections | Connected in | Idle, of a core | A message to each in | Memory | Growth for each",
+        "Connections | Connected in | The node's CPU for that | Idle, of a core | A message to each in | Memory | Growth for each",
     );
     for count in counts {
         table::row(&row(rig, count.get()).await?);
@@ -40,7 +40,7 @@ async fn row(rig: &Rig, count: usize) -> Result<Vec<String>> {
     let (names, credentials) = (node.add_many("peer", count).await?, Credentials::load(node.home())?);
     let (process, networks) = (node.server.process()?, std::iter::repeat_with(Network::default));
     let networks = networks.flat_map(|network| std::iter::repeat_n(network, CLIENTS_PER_SOCKET));
-    let (empty, start) = (process.memory()?, Instant::now());
+    let (empty, at_first, start) = (process.memory()?, process.cpu()?, Instant::now());
     let mut peers: Vec<_> = stream::iter(names.iter().zip(networks))
         .map(async |(name, network)| {
             let options = Options { acting_as: Some(name.clone()), network, ..Options::default() };
@@ -66,6 +66,7 @@ async fn row(rig: &Rig, count: usize) -> Result<Vec<String>> {
     Ok(vec![
         thousands(count as u64),
         time(connected_in),
+        time(before - at_first),
         format!("{:.0}%", 100.0 * idle),
         time(reached_in),
         mib(memory),
