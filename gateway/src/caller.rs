@@ -131,7 +131,7 @@ impl Caller {
 
 /// A JSON response that keeps its memory until it is written.
 pub(crate) fn respond(value: &impl Serialize, memory: Permit) -> Response {
-    let json = serde_json::to_vec(value).expect("it is all text and numbers");
+    let json = json::write(value, memory.load().bytes as usize);
     let headers = [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")];
     (headers, Bytes::from_owner(Charged(json, memory))).into_response()
 }

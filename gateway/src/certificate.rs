@@ -56,7 +56,7 @@ impl CertificateFiles {
 
     fn read(&self) -> Result<Loaded, CertificateError> {
         let fault = |path: &Path, why: &dyn std::fmt::Display| CertificateError(path.into(), why.to_string());
-        let pem = |path: &Path| waypost_transport::text::read_file(path).map_err(|error| fault(path, &error));
+        let pem = |path: &Path| waypost_transport::text::read_pem(path).map_err(|error| fault(path, &error));
         let chain =
             CertificateDer::pem_slice_iter(pem(&self.chain)?.as_bytes()).collect::<Result<Vec<_>, _>>();
         let chain = chain.map_err(|error| fault(&self.chain, &error))?;

@@ -131,8 +131,10 @@ impl Hold {
     /// Passes `take` all that the relay can deliver now, for as long as it returns `true`.
     pub(crate) async fn drain(&mut self, mut take: impl FnMut(Delivery) -> bool) -> Result<(), Error> {
         let all = async {
-            while let Some(delivery) = self.receiver.next_ready().await.map_err(client_error)?
-                && take(delivery)
+            while let Some(delivery) = match self.receiver.try_next() {
+                None => self.receiver.next_ready().await.map_err(client_error)?,
+                at_hand => at_hand,
+            } && take(delivery)
             {}
             Ok(())
         };

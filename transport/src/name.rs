@@ -96,7 +96,7 @@ impl Name {
     }
 
     /// The name without the prefix of its kind.
-    pub(crate) fn bare(&self) -> &str {
+    pub fn bare(&self) -> &str {
         &self.0[self.kind().prefix().len()..]
     }
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::words::UnknownWord;
 use crate::{Load, Name, Timestamp, bucket::Rate, words::words};
 
 words! {

@@ -27,7 +27,7 @@ pub(super) fn is_passing(error: &anyhow::Error) -> bool {
 }
 
 fn roots(path: &Path) -> Result<Vec<Certificate>> {
-    let roots = Certificate::from_pem_bundle(text::read_file(path)?.as_bytes())?;
+    let roots = Certificate::from_pem_bundle(text::read_pem(path)?.as_bytes())?;
     anyhow::ensure!(!roots.is_empty(), "it holds no certificate");
     Ok(roots)
 }

@@ -44,9 +44,9 @@ pub(super) struct Poll {
 }
 
 #[derive(Serialize, ToSchema)]
-struct Batch {
+struct Batch<'a> {
     /// Both lanes, sorted by sequence.
-    messages: Vec<Received>,
+    messages: Vec<Received<'a>>,
     /// Acknowledges exactly these messages.
     cursor: String,
 }
@@ -96,14 +96,14 @@ async fn in_time<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, E
 /// Each message takes its memory as it arrives, and the first that finds none ends the answer.
 struct Answer<'a> {
     caller: &'a Caller,
-    messages: Vec<Received>,
+    messages: Vec<Delivery>,
     memory: Option<Permit>,
     shortage: Option<Problem>,
 }
 
 impl Answer<'_> {
     async fn gather(&mut self, hold: &mut Hold, deadline: Instant) -> Result<(), Error> {
-        in_time(hold.drain(|delivery| self.add(&delivery))).await?;
+        in_time(hold.drain(|delivery| self.add(delivery))).await?;
         if self.messages.is_empty()
             && self.shortage.is_none()
             && Instant::now() < deadline
@@ -112,16 +112,15 @@ impl Answer<'_> {
             let (first, second) = (first?, hold.try_next());
             // A lone message goes at once. A control message may have overtaken the one that it answers.
             let may_have_company = second.is_some() || first.lane() == Lane::Control;
-            if [first].iter().chain(&second).all(|delivery| self.add(delivery)) && may_have_company {
-                in_time(hold.drain(|delivery| self.add(&delivery))).await?;
+            if [first].into_iter().chain(second).all(|delivery| self.add(delivery)) && may_have_company {
+                in_time(hold.drain(|delivery| self.add(delivery))).await?;
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, delivery: &Delivery) -> bool {
-        let message = Received::from(delivery);
-        match (self.caller.reserve(message.content.most_json()), &mut self.memory) {
+    fn add(&mut self, delivery: Delivery) -> bool {
+        match (self.caller.reserve(Received::from(&delivery).content.most_json()), &mut self.memory) {
             (Ok(more), Some(memory)) => memory.merge(more),
             (Ok(first), none) => *none = Some(first),
             (Err(shortage), _) => {
@@ -129,15 +128,16 @@ impl Answer<'_> {
                 return false;
             }
         }
-        self.messages.push(message);
+        self.messages.push(delivery);
         true
     }
 
     fn finish(self) -> Result<Response, Problem> {
-        let Self { caller, mut messages, memory, shortage } = self;
+        let Self { caller, messages, memory, shortage } = self;
         let Some(memory) = memory else {
             return shortage.map_or(Ok(StatusCode::NO_CONTENT.into_response()), Err);
         };
+        let mut messages: Vec<_> = messages.iter().map(Received::from).collect();
         messages.sort_by_key(|message| message.seq.unwrap_or(Seq::MAX));
         let seqs = messages.iter().filter_map(|message| Some(message.seq?..message.seq? + 1)).collect();
         let cursor = Cursor { seqs, part: None }.spell(caller.client.name());

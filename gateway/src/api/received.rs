@@ -1,41 +1,43 @@
 //! A message as JSON.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::Serialize;
 use utoipa::ToSchema;
-use waypost_client::{Delivery, Headers, Lane, Name, Timestamp};
+use waypost_client::{Delivery, Headers, Lane, MessageId, Name, Timestamp};
+
+use crate::json::Shown;
 
 /// Covers the keys, and the longest values of the fields that a sender does not fill.
 const FIELDS: usize = 600;
 
 /// A message from the peer's outbox.
 #[derive(Serialize, ToSchema)]
-pub(super) struct Received {
+pub(super) struct Received<'a> {
     /// The same on every delivery, like `bob:42`. A live message has none.
-    id: Option<String>,
+    #[schema(value_type = Option<String>)]
+    id: Option<Shown<MessageId>>,
     /// Its position in the outbox. A live message has none.
     pub(super) seq: Option<u64>,
     #[schema(value_type = String)]
-    to: Name,
+    to: &'a Name,
     /// The channel that it came through.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
-    channel: Option<Name>,
+    channel: Option<&'a Name>,
     /// With `channel`: whether it mentions this peer.
     #[serde(skip_serializing_if = "Option::is_none")]
     mentioned: Option<bool>,
     #[serde(flatten)]
-    pub(super) content: Content,
+    pub(super) content: Content<'a>,
 }
 
-impl From<&Delivery> for Received {
-    fn from(it: &Delivery) -> Self {
+impl<'a> From<&'a Delivery> for Received<'a> {
+    fn from(it: &'a Delivery) -> Self {
         let is_stored = !it.is_live();
         Self {
-            id: is_stored.then(|| it.id().to_string()),
+            id: is_stored.then(|| Shown(it.id())),
             seq: is_stored.then_some(it.seq()),
-            to: it.to().clone(),
-            channel: it.channel().cloned(),
+            to: it.to(),
+            channel: it.channel(),
             mentioned: it.channel().map(|_| it.mentioned()),
             content: Content::new(
                 it.from(),
@@ -51,53 +53,55 @@ impl From<&Delivery> for Received {
 
 /// What messages and jobs both have.
 #[derive(Serialize, ToSchema)]
-pub(super) struct Content {
+pub(super) struct Content<'a> {
     #[schema(value_type = String)]
-    from: Name,
+    from: &'a Name,
     /// `normal`, or `control` for an operator's message.
-    lane: String,
+    #[schema(value_type = String)]
+    lane: Shown<Lane>,
     /// Whether it may have been delivered before.
     redelivered: bool,
     /// When the relay took it.
-    #[schema(format = DateTime)]
-    sent_at: String,
+    #[schema(value_type = String, format = DateTime)]
+    sent_at: Shown<Timestamp>,
     #[schema(value_type = HashMap<String, String>)]
     headers: Headers,
     /// The body, if it is UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
-    body: Option<String>,
+    body: Option<&'a str>,
     /// The body, if it is not.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    body_base64: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none", with = "serde_bytes")]
+    #[schema(value_type = Option<String>)]
+    body_base64: Option<&'a [u8]>,
 }
 
-impl Content {
+impl<'a> Content<'a> {
     pub(super) fn new(
-        from: &Name,
+        from: &'a Name,
         lane: Lane,
         redelivered: bool,
         sent_at: Timestamp,
         headers: Headers,
-        body: &[u8],
+        body: &'a [u8],
     ) -> Self {
         let text = str::from_utf8(body).ok();
         Self {
-            from: from.clone(),
-            lane: lane.to_string(),
+            from,
+            lane: Shown(lane),
             redelivered,
-            sent_at: sent_at.to_string(),
+            sent_at: Shown(sent_at),
             headers,
-            body: text.map(Into::into),
-            body_base64: text.is_none().then(|| STANDARD.encode(body)),
+            body: text,
+            body_base64: text.is_none().then_some(body),
         }
     }
 
     /// Its message's JSON takes no more bytes than this.
     pub(super) fn most_json(&self) -> usize {
         let is_escaped = |byte: &u8| matches!(byte, ..b' ' | b'"' | b'\\');
-        let spelled = |text: &String| text.len() + 5 * text.bytes().filter(is_escaped).count() + 4;
-        let headers = self.headers.iter().flat_map(|(name, value)| [name, value]);
-        let binary = self.body_base64.as_ref().map_or(0, String::len);
-        FIELDS + binary + headers.chain(&self.body).map(spelled).sum::<usize>()
+        let spelled = |text: &str| text.len() + 5 * text.bytes().filter(is_escaped).count() + 4;
+        let headers = self.headers.iter().flat_map(|(name, value)| [name.as_str(), value]);
+        let binary = self.body_base64.map_or(0, |bytes| 4 * bytes.len().div_ceil(3));
+        FIELDS + binary + headers.chain(self.body).map(spelled).sum::<usize>()
     }
 }

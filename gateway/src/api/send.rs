@@ -1,6 +1,6 @@
 //! `POST /v1/messages`.
 
-use std::{collections::HashMap, error::Error, time::Duration};
+use std::{borrow::Cow, collections::HashMap, error::Error, fmt, time::Duration};
 
 use axum::{
     Json,
@@ -8,27 +8,46 @@ use axum::{
     http::header,
     response::{AppendHeaders, IntoResponse, Response},
 };
-use base64::{Engine, engine::general_purpose::STANDARD};
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use base64::Engine;
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{self, IgnoredAny, SeqAccess, Visitor},
+};
 use utoipa::ToSchema;
-use waypost_client::{Client, Headers, Key, Message, Name, NotStored, Outcome, Refusal, SizeLimit, Timing};
+use waypost_client::{
+    Client, Headers, Key, Message, MessageId, Name, NotStored, Outcome, Refusal, SizeLimit, Timing,
+};
 use waypost_transport::message::encode_headers;
 
-use crate::{caller::Caller, mcp::token_time, problem::Problem, recipient};
+use crate::{
+    caller::Caller,
+    json::{BASE64, Shown},
+    mcp::token_time,
+    problem::Problem,
+    recipient,
+};
 
 const MAX_LIST: usize = 1000;
+
+/// A string that stays in the request, unless it has escapes.
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// A message to send.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Outgoing {
+struct Outgoing<'a> {
     /// A peer, `channel:NAME` or `queue:NAME`; or a request's `waypost-reply-to` header, to answer it.
-    to: String,
+    #[serde(borrow)]
+    #[schema(value_type = String)]
+    to: Text<'a>,
     /// The body as text. Give this or `body_base64`.
-    body: Option<String>,
+    #[schema(value_type = Option<String>)]
+    body: Option<Text<'a>>,
     /// The body as base64.
-    body_base64: Option<String>,
+    #[schema(value_type = Option<String>)]
+    body_base64: Option<Text<'a>>,
     /// Makes it safe to send again: the relay stores one message per key, sender and recipient.
     #[schema(value_type = Option<String>)]
     key: Option<Key>,
@@ -49,7 +68,8 @@ struct Outgoing {
 #[derive(Serialize, ToSchema)]
 struct Sent {
     /// The stored copy, like `bob:42`.
-    id: Option<String>,
+    #[schema(value_type = Option<String>)]
+    id: Option<Shown<MessageId>>,
     /// `stored`, `duplicate`, `refused` or `unknown`.
     status: &'static str,
     /// Why it was refused.
@@ -72,25 +92,28 @@ impl From<&Outcome> for Sent {
             Outcome::Refused(refusal) => (None, "refused", Some(refusal.to_string())),
             Outcome::Unknown => (None, "unknown", None),
         };
-        Self { id: id.map(ToString::to_string), status, reason }
+        Self { id: id.cloned().map(Shown), status, reason }
     }
 }
 
 /// A message that has been checked.
-struct Letter {
+struct Letter<'a> {
     to: Name,
-    body: Vec<u8>,
+    body: Cow<'a, [u8]>,
     headers: Headers,
     key: Option<Key>,
     timing: Timing,
 }
 
-impl Letter {
-    fn parse(json: &[u8]) -> Result<Self, Box<dyn Error>> {
-        let Outgoing { to, body, body_base64, key, headers, ttl, delay } = serde_json::from_slice(json)?;
+impl<'a> Letter<'a> {
+    fn check(outgoing: Outgoing<'a>) -> Result<Self, Box<dyn Error>> {
+        let Outgoing { to, body, body_base64, key, headers, ttl, delay } = outgoing;
         let body = match (body, body_base64) {
-            (Some(text), None) => text.into_bytes(),
-            (None, Some(text)) => STANDARD.decode(text).map_err(|error| format!("body_base64: {error}"))?,
+            (Some(Text(Cow::Borrowed(text))), None) => text.as_bytes().into(),
+            (Some(Text(Cow::Owned(text))), None) => text.into_bytes().into(),
+            (None, Some(Text(text))) => {
+                BASE64.decode(&*text).map_err(|error| format!("body_base64: {error}"))?.into()
+            }
             _ => return Err("give exactly one of `body` and `body_base64`".into()),
         };
         if ttl.is_some_and(|ttl| ttl <= delay.unwrap_or_default()) {
@@ -98,7 +121,7 @@ impl Letter {
         }
         let mut headers = headers.unwrap_or_default();
         Ok(Self {
-            to: recipient::resolve(&to, &mut headers)?,
+            to: recipient::resolve(&to.0, &mut headers)?,
             body,
             headers,
             key,
@@ -127,7 +150,8 @@ impl Letter {
 pub(super) async fn send(caller: Caller, body: Body) -> Result<Response, Problem> {
     let (json, client) = (caller.read(body).await?, &caller.client);
     if !json.as_ref().trim_ascii_start().starts_with(b"[") {
-        let letter = Letter::parse(json.as_ref()).map_err(Problem::invalid)?;
+        let outgoing = serde_json::from_slice(json.as_ref()).map_err(Problem::invalid)?;
+        let letter = Letter::check(outgoing).map_err(Problem::invalid)?;
         let outcome = client.send(&letter.to, letter.message()).await.await;
         let sent = Sent::from(&outcome);
         return match outcome.into_result() {
@@ -149,20 +173,43 @@ pub(super) async fn send(caller: Caller, body: Body) -> Result<Response, Problem
 }
 
 /// Nothing of a list is sent unless all of it is well formed.
-fn parse_list(json: &[u8]) -> Result<Vec<Letter>, Problem> {
-    let items: Vec<&RawValue> = serde_json::from_slice(json).map_err(Problem::invalid)?;
-    if items.len() > MAX_LIST {
-        let detail = format!("a list takes {MAX_LIST} messages at most, not {}", items.len());
-        return Err(Problem::refused(Refusal::TooLarge, detail));
-    }
-    let parse = |(index, item): (usize, &RawValue)| {
-        Letter::parse(item.get().as_bytes())
-            .map_err(|error| Problem::invalid(format!("item {index}: {error}")))
-    };
-    items.into_iter().enumerate().map(parse).collect()
+fn parse_list(json: &[u8]) -> Result<Vec<Letter<'_>>, Problem> {
+    let mut input = serde_json::Deserializer::from_slice(json);
+    let letters = input.deserialize_seq(List).map_err(Problem::invalid)?;
+    input.end().map_err(Problem::invalid)?;
+    letters.map_err(|count| {
+        Problem::refused(Refusal::TooLarge, format!("a list takes {MAX_LIST} messages at most, not {count}"))
+    })
 }
 
-async fn send_in_order(client: &Client, letters: Vec<Letter>) -> Vec<Outcome> {
+/// Reads letters in one pass. An error names its item, and a list that is too long yields its length.
+struct List;
+
+impl<'a> Visitor<'a> for List {
+    type Value = Result<Vec<Letter<'a>>, usize>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list of messages")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        let mut letters = Vec::new();
+        for index in 0..MAX_LIST {
+            let named = |error: &dyn Error| de::Error::custom(format_args!("item {index}: {error}"));
+            let Some(outgoing) = items.next_element().map_err(|error| named(&error))? else {
+                return Ok(Ok(letters));
+            };
+            letters.push(Letter::check(outgoing).map_err(|error| named(&*error))?);
+        }
+        let mut count = MAX_LIST;
+        while let Some(IgnoredAny) = items.next_element()? {
+            count += 1;
+        }
+        Ok(if count == MAX_LIST { Ok(letters) } else { Err(count) })
+    }
+}
+
+async fn send_in_order(client: &Client, letters: Vec<Letter<'_>>) -> Vec<Outcome> {
     let (mut chains, mut queued, limit) = (HashMap::new(), Vec::new(), client.size_limit());
     for letter in letters {
         let to = &letter.to;

@@ -39,7 +39,7 @@ pub(super) struct Wait {
 
 /// A job that is this worker's for a term.
 #[derive(Serialize, ToSchema)]
-struct Lease {
+struct Lease<'a> {
     /// Names the lease in `/v1/leases/{id}`.
     id: String,
     /// The job's id, the same on every attempt.
@@ -51,7 +51,7 @@ struct Lease {
     /// Whether one more failure makes it a dead letter.
     last_attempt: bool,
     #[serde(flatten)]
-    content: Content,
+    content: Content<'a>,
 }
 
 /// Lease a queue's next job, waiting for one if asked to
@@ -85,8 +85,8 @@ pub(super) async fn lease(
         ),
     };
     let memory = caller.reserve(lease.content.most_json());
-    let memory = memory.inspect_err(|_| drop(job.settle(Verdict::HandBack { delay: Duration::ZERO })))?;
-    Ok(respond(&lease, memory))
+    let response = memory.map(|memory| respond(&lease, memory));
+    response.inspect_err(|_| drop(job.settle(Verdict::HandBack { delay: Duration::ZERO })))
 }
 
 /// A lease as it stands after a request.
