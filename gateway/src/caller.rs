@@ -115,6 +115,9 @@ impl Caller {
             }
             bytes.extend_from_slice(&chunk);
         }
+        if matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+            return Err(Problem::invalid("the request is UTF-16: send UTF-8"));
+        }
         let json =
             json::screen(&bytes).map_err(|excess| Problem::refused(Refusal::TooLarge, excess.to_string()))?;
         bytes.drain(..bytes.len() - json.len());

@@ -31,7 +31,7 @@ pub struct Invite {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidInvite {
     /// It is something else.
-    #[error("that is not an invite: one starts with {TAG}")]
+    #[error("that is not an invite: one starts with `{TAG}`, in lower case")]
     NotAnInvite,
     /// It holds more than one.
     #[error("that is several invites: give one")]

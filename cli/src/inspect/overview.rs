@@ -6,8 +6,10 @@ use waypost_client::{
     Client, Name,
     inspect::{Backlog, ByNode, Order, OutboxRow, Summary},
 };
+use waypost_storage::store::GroupId;
 
-use super::values::backlog_json;
+use super::values::{backlog_json, backlog_text};
+use crate::layout::counted;
 
 pub(super) struct Overview {
     pub(super) nodes: ByNode<Box<Summary>>,
@@ -37,6 +39,25 @@ impl Overview {
 
     pub(super) fn backlog(&self) -> Backlog {
         self.up().map(|(_, summary)| summary.backlog).sum()
+    }
+
+    /// Only a shard's leader counts what is in it, so the totals leave these out.
+    fn uncounted_shards(&self) -> u64 {
+        (GroupId::all().count() as u64 - 1).saturating_sub(self.total(|summary| summary.leads))
+    }
+
+    pub(super) fn backlog_text(&self) -> String {
+        match (self.uncounted_shards(), self.backlog()) {
+            (0, backlog) => backlog_text(backlog),
+            (shards, backlog) => {
+                let unknown = format!("unknown in {} without a leader", counted(shards, "shard"));
+                if backlog.oldest.is_none() {
+                    unknown
+                } else {
+                    format!("{}; {unknown}", backlog_text(backlog))
+                }
+            }
+        }
     }
 
     /// The Raft groups that no node which answered can reach a leader of.
@@ -72,6 +93,7 @@ impl Overview {
             "nodes": self.nodes.iter().map(node).collect::<Value>(),
             "connections": self.total(|summary| summary.connections),
             "backlog": backlog_json(self.backlog()),
+            "uncounted_shards": self.uncounted_shards(),
             "backlogged_outboxes": self.total(|summary| summary.backlogged),
             "dead_letters": self.total(|summary| summary.dead),
             "stored": self.total(|summary| summary.stored),

@@ -111,7 +111,7 @@ pub(super) async fn run(args: Args, client: &Client, context: &Context) -> Resul
             format!("{node}: up {uptime}, leads {shards}, {clients}, {} free", ByteSize(summary.free)),
         );
     }
-    add("backlog", backlog_text(overview.backlog()));
+    add("backlog", overview.backlog_text());
     add("outboxes", format!("{} with messages", overview.total(|summary| summary.backlogged)));
     overview
         .outboxes

@@ -294,6 +294,8 @@ fn a_lost_quorum_is_named_with_the_nodes_that_do_not_answer() {
     first.admin("status --check").fails(1, "node second does not answer");
     others[1].stop(Signal::KILL);
     until(status, |status| status["status"] == "unavailable");
+    until(status, |status| status["uncounted_shards"] == 8);
+    assert!(first.admin("status").ok().text().contains("unknown in 8 shards without a leader"));
     first.names("bob", &["no_quorum", "offline"]);
     let text = first.admin("why bob").ok().text();
     assert!(

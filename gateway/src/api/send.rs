@@ -36,7 +36,7 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// A message to send.
 #[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a message, as an object")]
 struct Outgoing<'a> {
     /// A peer, `channel:NAME` or `queue:NAME`; or a request's `waypost-reply-to` header, to answer it.
     #[serde(borrow)]

@@ -183,6 +183,14 @@ async fn a_body_may_start_with_a_byte_order_mark() {
 }
 
 #[tokio::test]
+async fn a_body_in_utf_16_is_refused_as_that() {
+    let hub = Hub::start().await;
+    let request = hub.service("bob").await.request(Method::POST, "/v1/messages");
+    let response = request.body(&b"\xff\xfe{\0}\0"[..]).send().await.unwrap();
+    assert!(response.status() == 400 && response.text().await.unwrap().contains("UTF-16"));
+}
+
+#[tokio::test]
 async fn plain_text_off_loopback_needs_a_proxy() {
     let hub = Hub::start().await;
     let open = GatewayOptions { listen: ([0, 0, 0, 0], 0).into(), ..options(&hub.relay) };

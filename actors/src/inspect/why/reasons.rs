@@ -111,7 +111,9 @@ impl Evidence {
                 reason(Cause::Offline, text, format_args!("peek {name}"))
             }
             None => {
-                let text = format!("{name} is offline and has never been seen{unless}.");
+                let text = format!(
+                    "{name} is offline and has never been seen{unless}. Start its receiver or, if it has no credentials, invite it."
+                );
                 reason(Cause::Offline, text, format_args!("peer invite {name}"))
             }
         })

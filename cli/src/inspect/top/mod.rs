@@ -15,7 +15,7 @@ use screen::{Reaction, Sample, Screen};
 use tokio::{sync::mpsc, time::sleep};
 use waypost_client::{Client, Name, inspect::Order};
 
-use super::{actor, overview::Overview, values::backlog_text, why};
+use super::{actor, overview::Overview, why};
 use crate::{context::Context, layout::table, signals::Signals};
 
 #[derive(clap::Args)]
@@ -63,7 +63,7 @@ async fn report(args: &Args, client: &Client, context: &Context) -> Result<()> {
             .into_iter()
             .chain(overview.outboxes.iter().map(view::cells))
             .collect();
-        let text = format!("Backlog: {}\n{}\n", backlog_text(overview.backlog()), table(&rows));
+        let text = format!("Backlog: {}\n{}\n", overview.backlog_text(), table(&rows));
         context.report(overview.to_json(), text).await?;
     }
     Ok(())

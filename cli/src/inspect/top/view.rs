@@ -14,10 +14,7 @@ use waypost_client::{
 };
 
 use super::screen::{GRAPHS, Screen};
-use crate::{
-    inspect::values::{age, backlog_text},
-    layout::counted,
-};
+use crate::{inspect::values::age, layout::counted};
 
 pub(super) const HEADS: [&str; 7] = ["OUTBOX", "BACKLOG", "SIZE", "AGE", "UNACKED", "IN/s", "OUT/s"];
 /// The least that is left for names.
@@ -84,7 +81,7 @@ fn heading(screen: &Screen) -> Paragraph<'static> {
         alarms.into_iter().filter(|(is_on, _)| *is_on).map(|(_, word)| Span::from(word).red().bold()),
     );
     let outboxes = counted(overview.total(|node| node.backlogged), "outbox");
-    Paragraph::new(vec![first, format!("in {outboxes}: {}", backlog_text(overview.backlog())).into()])
+    Paragraph::new(vec![first, format!("in {outboxes}: {}", overview.backlog_text()).into()])
 }
 
 fn draw_graphs(frame: &mut Frame, screen: &Screen, area: Rect) {
