@@ -3,6 +3,7 @@
 use std::{
     io::{self, IsTerminal},
     process::ExitCode,
+    time::Duration,
 };
 
 use anyhow::{Context as _, Result};
@@ -214,9 +215,13 @@ pub fn run() -> ExitCode {
     exit::conclude(execute(Invocation::parse()))
 }
 
+/// Blocking threads take work in turn, so with tokio's 10 s a trickle keeps all of them, and the heap of each grows.
+const IDLE_THREAD: Duration = Duration::from_millis(100);
+
 fn execute(Invocation { command, context, log_format }: Invocation) -> Result<()> {
     start_logging(log_format)?;
-    let runtime = command.runtime().enable_all().build().context("cannot start the runtime")?;
+    let runtime = command.runtime().thread_keep_alive(IDLE_THREAD).enable_all().build();
+    let runtime = runtime.context("cannot start the runtime")?;
     let outcome = runtime.block_on(command.run(&context));
     // A thread may be stuck on standard input or output, and must not hold up the exit.
     runtime.shutdown_background();

@@ -24,7 +24,7 @@ use crate::{
 };
 
 const HOME: &str = "home";
-/// Its idle threads end after 10 s, and only then give up their memory.
+/// The allocator takes several seconds to give memory back.
 const QUIET: Duration = Duration::from_secs(12);
 
 pub(crate) struct Node {
