@@ -1,6 +1,9 @@
 //! Channels and attention, as agents and pollers meet them.
 
+use std::time::Duration;
+
 use serde_json::json;
+use tokio::time::sleep;
 use waypost_client::{Attention, Message};
 use waypost_gateway::Gateway;
 use waypost_tests::name;
@@ -78,8 +81,15 @@ async fn a_message_that_comes_both_live_and_stored_is_one_inbox_entry() {
         let (mut ada, admin, to) = (Host::agent(&hub, "ada", via).await, &hub.relay.admin, name("ada"));
         let message = || Message::new("twice").key("k".parse().unwrap());
         let parked = ada.begin("inbox", json!({ "wait": 60 })).await;
-        while admin.send_live(&to, message()).await.unwrap() == 0 {}
-        let first = text(&ada.response(parked).await);
+        // The call takes the hold afresh, and one that is on its way to the old hold is lost. Repeats are hidden.
+        let repeat = async {
+            loop {
+                admin.send_live(&to, message()).await.unwrap();
+                sleep(Duration::from_millis(20)).await;
+            }
+        };
+        let first =
+            tokio::select! { response = ada.response(parked) => text(&response), never = repeat => never };
         assert!(first.contains(r#"live="true""#) && fenced(&first) == ["twice"], "{first}");
         // The live one wakes if it comes before the call does.
         ada.unasked().await;
