@@ -108,7 +108,8 @@ async fn main() -> Result<()> {
     let (peaks, bound) = tokio::try_join!(flood(&printer), start_late)?;
 
     let printed = printer.call(Job::Printed, Duration::from_secs(120)).await?;
-    let growth = peak_memory()? - peaks[0];
+    // The kernel counts roughly, so even a peak can fall.
+    let growth = peak_memory()?.saturating_sub(peaks[0]);
     println!(
         "{printed} of {PAGES} pages printed in order; memory grew by {} after the first third",
         ByteSize(growth)
