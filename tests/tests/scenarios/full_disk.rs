@@ -56,6 +56,8 @@ async fn space_comes_back(relay: &Relay) {
 async fn a_relay_that_fills_its_disk_keeps_the_floor_and_takes_the_rest_as_it_is_read() {
     let relay = relay(MIB).await;
     relay.disk.set_capacity(16 * MIB);
+    // The relay trusts a look at the disk for 100 ms, in which a quick machine sends more than fits.
+    tokio::time::sleep(std::time::Duration::from_millis(150)).await;
     let (alice, bob) = (relay.peer("alice").await, relay.peer("bob").await);
     let events = bob.events();
     let flood = held(&alice, bob.name(), 0..1500, LEN, Refusal::RelayFull).await;
